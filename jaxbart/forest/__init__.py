@@ -1,0 +1,1 @@
+"""Pure single-chain JAX: heap trees, priors, moves, the sweep and evaluation."""

@@ -1,0 +1,89 @@
+"""Binned rows, and the passes over them that the sweep is made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+LANES = 8  # Floats in a 256-bit vector.
+FOLD = 8  # The longest inner sum that LLVM unrolls and vectorises; 16 is ten times slower.
+FUSED_LEVELS = 2  # On a CPU, the levels of a box tested in the first pass. Most boxes end there.
+
+
+def padded_size(num_rows: int) -> int:
+    """Round up to one of 16 sizes per doubling, so that similar inputs share compiled code."""
+    unit = max(FOLD * LANES, 2 ** (num_rows.bit_length() - 5))
+    return max(-(-num_rows // unit), 1) * unit
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Bins:
+    """Rows in the form that trees read. `SplitNet.encode` makes them.
+
+    Attributes
+    ----------
+    codes : Array, shape (column, padded row)
+        1 plus the number of cutpoints below the row's value. Padding is 0, which no node holds.
+    num_rows : int
+    accelerated : bool
+        Whether passes over the rows take the shape that suits an accelerator or a CPU. Both
+        sample the same posterior on any device.
+    """
+
+    codes: Array
+    num_rows: int = field(metadata={"static": True})
+    accelerated: bool = field(metadata={"static": True})
+
+    @property
+    def width(self) -> int:
+        """The number of rows with padding."""
+        return self.codes.shape[-1]
+
+    def with_padding(self) -> "Bins":
+        """Show the padding as rows, so that the true count is no part of a compiled program."""
+        return replace(self, num_rows=self.width)
+
+    def pad(self, rows: Array) -> Array:
+        """Extend a `(row,)` array over the padding; leave a scalar as it is."""
+        return jnp.pad(rows, (0, self.width - self.num_rows)) if rows.ndim else rows
+
+    def column(self, index: Array) -> Array:
+        """Give the codes of one column."""
+        return lax.dynamic_index_in_dim(self.codes, index.astype(jnp.uint32), keepdims=False)
+
+    def select(self, column: Array, box: Array, depth: Array) -> Array:
+        """Give the codes of `column` for the rows in a box, and 0 for the others.
+
+        `box` is `(3, level)`: the columns, lows and highs of a node at `depth`.
+        """
+
+        def narrow(level: int | Array, codes: Array) -> Array:
+            low, high = (box[end, level].astype(codes.dtype) for end in (1, 2))
+            # Unsigned codes below `low` wrap around, so one comparison tests both ends.
+            return jnp.where(self.column(box[0, level]) - low <= high - low, codes, 0)
+
+        num_levels = box.shape[1]
+        fused = num_levels if self.accelerated else min(num_levels, FUSED_LEVELS)
+        codes = self.column(column)
+        for level in range(fused):
+            codes = narrow(level, codes)
+        return codes if fused == num_levels else lax.fori_loop(fused, depth, narrow, codes)
+
+    def sum_rows(self, terms: Sequence[Array]) -> Sequence[Array]:
+        """Sum several float32 arrays of shape `(padded row,)` in one pass.
+
+        XLA does not vectorise a long float sum on a CPU, so there it is folded in short ones.
+        The order is fixed, which makes sums repeatable, and they are as exact as pairwise sums.
+        """
+        while not self.accelerated and terms[0].size % (FOLD * LANES) == 0:
+            terms = _sum_axis([term.reshape(-1, FOLD, LANES) for term in terms], 1)
+        return _sum_axis([term.ravel() for term in terms], 0)
+
+
+def _sum_axis(terms: Sequence[Array], axis: int) -> Sequence[Array]:
+    zeros = [np.float32(0)] * len(terms)
+    return lax.reduce(list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), [axis])

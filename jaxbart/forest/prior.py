@@ -1,0 +1,187 @@
+"""The prior of a forest."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxbart.forest.arguments import check_choice, check_count, check_number
+from jaxbart.forest.columns import ColumnTable, Room
+from jaxbart.forest.splitnet import SplitNet
+
+DEFAULT_MAX_DEPTH = 8
+DEPTH_LIMIT = 15  # Slots are routed as uint16.
+HEAP_LIMIT = 2**28  # Slots in the heaps of one chain.
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ForestPrior:
+    """The prior on shapes, rules and leaves. Make it with `ForestPrior.create`.
+
+    Attributes
+    ----------
+    scale : Array, shape ()
+        The prior standard deviation of the sum of the trees.
+    split_probs : Array, shape (max_depth + 1,)
+        The chance that a node with a cut left splits, by depth.
+    log_proportions : Array, shape (feature,)
+    concentration : Array, shape ()
+        The proportions and their concentration; where these are sampled, their first values.
+    num_cuts, feature_of_column, log_column_share : Array, shape (column,)
+    columns_of_feature : Array, shape (most columns of a feature, feature)
+    """
+
+    scale: Array
+    split_probs: Array
+    log_proportions: Array
+    concentration: Array
+    num_cuts: Array
+    feature_of_column: Array
+    log_column_share: Array
+    columns_of_feature: Array
+    num_trees: int = field(metadata={"static": True})
+    sparse: bool = field(metadata={"static": True})
+    sample_concentration: bool = field(metadata={"static": True})
+
+    @classmethod
+    def create(
+        cls,
+        net: SplitNet,
+        *,
+        num_trees: int = 200,
+        scale: float = 1.0,
+        max_depth: int = DEFAULT_MAX_DEPTH,
+        depth_prior: str = "polynomial",
+        split_prob: float | None = None,
+        split_decay: float = 2.0,
+        proportions: ArrayLike | None = None,
+        sparse: bool = False,
+        concentration: float | None = None,
+    ) -> "ForestPrior":
+        """Check the settings and build the prior on the cutpoints of `net`.
+
+        Parameters
+        ----------
+        net : SplitNet
+        num_trees : int
+        scale : float
+            The prior standard deviation of the sum of the trees, in the units of the target.
+        max_depth : int
+            From 1 to 15. The root has depth 0.
+        depth_prior : {"polynomial", "exponential"}
+            A node at depth `d` splits with probability `split_prob * (1 + d) ** -split_decay`,
+            or `split_prob ** (d + 1)`.
+        split_prob : float, optional
+            0.95 by default; for the exponential prior 0.3, and under 1/2.
+        split_decay : float
+        proportions : array_like, shape (feature,), optional
+            Fixed relative chances of splitting on each feature; equal by default.
+        sparse : bool
+            Whether to sample the proportions, under a Dirichlet prior.
+        concentration : float, optional
+            The total of the Dirichlet parameters. By default it is sampled too.
+
+        Returns
+        -------
+        ForestPrior
+
+        Examples
+        --------
+        >>> from jaxbart import ForestPrior, SplitNet
+        >>> net = SplitNet.from_data([[0.0], [1.0], [2.0]])
+        >>> ForestPrior.create(net, num_trees=50, scale=2.0).max_depth
+        8
+        """
+        check_count("num_trees", num_trees, 1)
+        check_count("max_depth", max_depth, 1, DEPTH_LIMIT)
+        check_number("scale", scale, 1e-15, 1e15)
+        check_choice("sparse", sparse, (False, True))
+        if int(num_trees) << (int(max_depth) + 1) > HEAP_LIMIT:
+            raise ValueError(
+                f"{num_trees} trees of max_depth={max_depth} pass the limit of {HEAP_LIMIT:,} "
+                "slots per chain, where a tree takes 2 ** (max_depth + 1). Lower either."
+            )
+        if concentration is not None:
+            check_number("concentration", concentration, 1e-15, 1e15)
+            if not sparse:
+                raise ValueError("concentration belongs to the sparse prior; set sparse=True.")
+        if sparse and proportions is not None:
+            raise ValueError("sparse=True samples the proportions, so they cannot also be given.")
+
+        sizes = np.bincount(net.feature_of_column)
+        offsets = np.arange(sizes.max())[:, None]
+        columns = np.where(offsets < sizes, np.cumsum(sizes) - sizes + offsets, sizes.sum())
+        log_share = np.where(net.num_cuts > 0, -np.log(sizes[net.feature_of_column]), -np.inf)
+        floats = {
+            "scale": scale,
+            "split_probs": _split_probs(depth_prior, split_prob, split_decay, max_depth),
+            "log_proportions": _log_proportions(proportions, len(sizes)),
+            "concentration": len(sizes) if concentration is None else concentration,
+            "log_column_share": log_share,
+        }
+        return cls(
+            **jax.device_put({name: np.asarray(x, np.float32) for name, x in floats.items()}),
+            num_cuts=jax.device_put(net.num_cuts.astype(np.int32)),
+            feature_of_column=jax.device_put(net.feature_of_column.astype(np.int32)),
+            columns_of_feature=jax.device_put(columns.astype(np.int32)),
+            num_trees=int(num_trees),
+            sparse=bool(sparse),
+            sample_concentration=bool(sparse) and concentration is None,
+        )
+
+    @property
+    def max_depth(self) -> int:
+        """The depth at which every node is a leaf."""
+        return self.split_probs.shape[-1] - 1
+
+    def split_prob(self, depth: Array) -> Array:
+        """Give the chance that a node with a cut left splits."""
+        return self.split_probs.at[depth].get(mode="clip")
+
+    def log_split(
+        self,
+        table: ColumnTable,
+        room: Room,
+        depth: Array,
+        column: Array,
+        cut: Array,
+        interval: tuple[Array, Array],
+        is_leaf: tuple[ArrayLike, ArrayLike],
+    ) -> Array:
+        """Give the log prior of a split, its rule, and those of its two children that are leaves.
+
+        `interval` holds the lowest and highest code of `column` in the node.
+        """
+        low, high = interval
+        chance = self.split_prob(depth) / (room.open_share * (high - low))
+        for child_is_leaf, uses_up in zip(is_leaf, (cut == low, cut == high - 1), strict=True):
+            could_split = child_is_leaf & (room.num_open > uses_up)
+            chance *= jnp.where(could_split, 1 - self.split_prob(depth + 1), 1)
+        return jnp.log(chance) + table.log_share(column, room.tier)
+
+
+def _split_probs(kind: str, prob: float | None, decay: float, max_depth: int) -> np.ndarray:
+    check_choice("depth_prior", kind, ("polynomial", "exponential"))
+    check_number("split_decay", decay, 0, np.inf, closed=True)
+    default, limit = (0.95, 1.0) if kind == "polynomial" else (0.3, 0.5)
+    prob = default if prob is None else prob
+    check_number(f"split_prob of the {kind} prior", prob, 0, limit)
+    levels = np.arange(1.0, max_depth + 1)
+    probs = prob * levels**-decay if kind == "polynomial" else prob**levels
+    # Rounding to float32 must make neither a leaf nor a split impossible.
+    return np.append(np.clip(probs, 1e-25, 1 - 2.0**-24), 0)
+
+
+def _log_proportions(proportions: ArrayLike | None, num_features: int) -> np.ndarray:
+    weights = np.ones(num_features) if proportions is None else np.asarray(proportions, float)
+    if weights.shape != (num_features,) or not (0 <= weights.min() and 0 < weights.sum() < np.inf):
+        raise ValueError(
+            f"proportions needs {num_features} finite numbers, one per feature, none negative "
+            f"and not all zero; got {proportions!r}."
+        )
+    with np.errstate(divide="ignore"):
+        return np.log(weights / weights.sum())
