@@ -1,4 +1,39 @@
+"""Bayesian additive regression trees in JAX."""
+
+from typing import TYPE_CHECKING, Any
+
+from jaxbart.forest.bins import Bins
 from jaxbart.forest.evaluation import evaluate
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.splitnet import SplitNet
-from jaxbart.forest.sweep import init, step
+from jaxbart.forest.sweep import ForestState, StepInfo, init, step
+from jaxbart.forest.trees import Forest
+
+if TYPE_CHECKING:
+    from jaxbart.estimators.regressor import BARTRegressor
+
+__all__ = [
+    "BARTRegressor",
+    "Bins",
+    "Forest",
+    "ForestPrior",
+    "ForestState",
+    "SplitNet",
+    "StepInfo",
+    "evaluate",
+    "init",
+    "step",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import the estimator on first use, so that the core alone does not load scikit-learn."""
+    if name == "BARTRegressor":
+        from jaxbart.estimators.regressor import BARTRegressor
+
+        return BARTRegressor
+    raise AttributeError(f"module 'jaxbart' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from jaxbart.forest.leaves import Sums
 
 LANES = 8  # Floats in a 256-bit vector.
 FOLD = 8  # The longest inner sum that LLVM unrolls and vectorises; 16 is ten times slower.
@@ -43,6 +46,11 @@ class Bins:
         """The number of rows with padding."""
         return self.codes.shape[-1]
 
+    @property
+    def is_data(self) -> Array:
+        """Which of the padded rows are not padding."""
+        return self.codes[0] > 0
+
     def with_padding(self) -> "Bins":
         """Show the padding as rows, so that the true count is no part of a compiled program."""
         return replace(self, num_rows=self.width)
@@ -73,17 +81,39 @@ class Bins:
             codes = narrow(level, codes)
         return codes if fused == num_levels else lax.fori_loop(fused, depth, narrow, codes)
 
-    def sum_rows(self, terms: Sequence[Array]) -> Sequence[Array]:
-        """Sum several float32 arrays of shape `(padded row,)` in one pass.
+    def sum_groups(self, masks: Sequence[Array], rows: Sums) -> list[Sums]:
+        """Sum the rows' statistics over each of the nested `masks`, less the mask after it."""
+        if rows.weight.ndim:
+            # Weights may span many decades, so no sum is taken as a difference.
+            masks = [*map(jnp.logical_xor, masks[:-1], masks[1:]), masks[-1]]
+            sums = self._sum_together([jnp.where(m, term, 0) for m in masks for term in rows])
+            return [Sums(*sums[i : i + 2]) for i in range(0, len(sums), 2)]
+        # With equal weights, counting and sharing the masks saves a third of the work.
+        terms = [t for m in masks for t in (m.astype(jnp.int32), jnp.where(m, rows.total, 0))]
+        sums = self._sum_together(terms)
+        sums = [*map(jnp.subtract, sums[:-2], sums[2:]), *sums[-2:]]
+        return [Sums(rows.weight * sums[i], sums[i + 1]) for i in range(0, len(sums), 2)]
+
+    def _sum_together(self, terms: Sequence[Array]) -> Sequence[Array]:
+        """Sum several arrays of shape `(padded row,)` in one pass.
 
         XLA does not vectorise a long float sum on a CPU, so there it is folded in short ones.
         The order is fixed, which makes sums repeatable, and they are as exact as pairwise sums.
         """
-        while not self.accelerated and terms[0].size % (FOLD * LANES) == 0:
+        while self._folds(terms[0]):
             terms = _sum_axis([term.reshape(-1, FOLD, LANES) for term in terms], 1)
         return _sum_axis([term.ravel() for term in terms], 0)
 
+    def sum_rows(self, term: Array) -> Array:
+        """Sum one array of shape `(padded row,)`, however long the formula that makes it."""
+        while self._folds(term):
+            term = reduce(jnp.add, jnp.split(term, FOLD))
+        return term.sum()
+
+    def _folds(self, term: Array) -> bool:
+        return not self.accelerated and term.size % (FOLD * LANES) == 0
+
 
 def _sum_axis(terms: Sequence[Array], axis: int) -> Sequence[Array]:
-    zeros = [np.float32(0)] * len(terms)
+    zeros = [np.zeros((), term.dtype) for term in terms]
     return lax.reduce(list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), [axis])

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.boxes import Box, descend, fold_splits
 from jaxbart.forest.columns import ColumnTable, Room
-from jaxbart.forest.evaluation import evaluate_subtree
+from jaxbart.forest.evaluation import add_subtree
 from jaxbart.forest.leaves import LeafFamily
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.sites import nearby_cut
@@ -80,10 +80,12 @@ def shift_inner_cuts(
         tree = queue[turn]
         codes = bins.select(column[tree], boxes[:, :, tree], depth[tree])
         was_right, is_right = (codes > c[tree].astype(codes.dtype) for c in (cut, new_cut))
-        left, right = (evaluate_subtree(forest, tree, 2 * slot[tree] + i, bins) for i in (0, 1))
-        change = jnp.where(was_right ^ is_right, jnp.where(is_right, 1, -1) * (right - left), 0)
-        (gain,) = bins.sum_rows([family.recentre(family.row_sums(working), change)[1]])
-        accept = gain > threshold[tree]
+        moved, rightward = was_right ^ is_right, jnp.where(new_cut[tree] < cut[tree], 1, -1)
+        change = jnp.zeros_like(working)
+        for child, sign in (2 * slot[tree], -rightward), (2 * slot[tree] + 1, rightward):
+            change = add_subtree(change, forest, tree, child, bins, moved, sign)
+        gains = family.recentre(family.row_sums(working), change)[1]
+        accept = bins.sum_rows(gains) > threshold[tree]
         working = jnp.where(accept, family.advance(working, change), working)
         return working, lax.dynamic_update_index_in_dim(accepted, accept, tree, 0)
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbart.forest.bins import Bins
-from jaxbart.forest.evaluation import evaluate
+from jaxbart.forest.evaluation import sum_trees
 from jaxbart.forest.leaves import GaussianLeaves, LeafFamily
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.proportions import Proportions, update_proportions
@@ -175,11 +175,9 @@ def sweep(
     forest, working, info = lax.fori_loop(0, num_rounds, run_round, start)
 
     state = replace(state, forest=forest, num_sweeps=state.num_sweeps + 1)
-    fit = _only_if(
-        state.num_sweeps % REFRESH_PERIOD == 0,
-        lambda _: evaluate(forest, bins),
-        family.to_fit(working)[: bins.num_rows],
-    )
+    refresh = state.num_sweeps % REFRESH_PERIOD == 0
+    fresh = sum_trees(forest, bins, jnp.where(refresh, forest.num_trees, 0))
+    fit = jnp.where(refresh, fresh, family.to_fit(working)[: bins.num_rows])
     proportions = state.proportions
     if prior.sparse:
         proportions = update_proportions(keys[-1], proportions, forest, prior)

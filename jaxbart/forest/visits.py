@@ -89,12 +89,10 @@ def visit_sites(
         old, log_weights, uniform = floats[:3], floats[3:6], floats[6]
 
         codes = bins.select(column, box, depth).astype(jnp.int32)
-        inside, past_lower, past_upper = codes > floor, codes > lower, codes > upper
-        masks = inside ^ past_lower, past_lower ^ past_upper, past_upper
-        rows = family.row_sums(working)
-        sums = bins.sum_rows([jnp.where(mask, term, 0) for mask in masks for term in rows])
+        masks = codes > floor, codes > lower, codes > upper
+        sums = bins.sum_groups(masks, family.row_sums(working))
 
-        groups = [Group(Sums(*sums[2 * i : 2 * i + 2]), old[i], 0.0) for i in range(3)]
+        groups = [Group(sums[i], old[i], 0.0) for i in range(3)]
         states = candidate_leaves(family, groups)
         scores = [log_weights[i] + log_evidence(family, states[i]) for i in range(3)]
         state = choose_state(uniform, state, scores)
@@ -102,7 +100,7 @@ def visit_sites(
         result = lax.optimization_barrier(jnp.stack([*new, state.astype(jnp.float32)]))
 
         change = jnp.zeros_like(working)
-        for group, mask in enumerate((inside, past_lower, past_upper)):
+        for group, mask in enumerate(masks):
             change = jnp.where(mask, result[group] - old[group], change)
         return family.advance(working, change), result
 

@@ -1,0 +1,1 @@
+"""Chains: the one layer that compiles, runs threads, records draws and reports progress."""

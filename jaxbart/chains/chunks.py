@@ -1,0 +1,142 @@
+"""The compiled program that advances chains by a chunk of sweeps and records their draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbart.forest.packing import PackedForest, pack
+from jaxbart.forest.trees import Forest
+
+MIN_NODES = 2048  # Nodes that one recorded forest has room for, at least.
+CHUNK_BYTES = 2**21  # Records that a CPU chunk holds; small enough to be reused from the cache.
+VECTORISED_CHUNK_BYTES = 2**26
+
+
+class Sampler(NamedTuple):
+    """One chain of a model.
+
+    `init(key, data)` gives a state and `step(key, state, data)` the next. `record(state)` gives
+    the pytree to keep of a draw, in which any `Forest` is kept by its live nodes.
+    """
+
+    init: Callable[[Array, Any], Any]
+    step: Callable[[Array, Any, Any], Any]
+    record: Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a chunk is compiled. None of it changes the draws."""
+
+    vectorised: bool
+    cores_are_busy: bool
+    room: int = 1
+
+    def with_more_room(self) -> "Layout":
+        """Make room for larger forests, after one did not fit its record."""
+        return replace(self, room=4 * self.room)
+
+    def capacity(self, forest: Forest) -> int:
+        """Give the number of nodes that the record of `forest` has room for."""
+        return min(max(16 * forest.num_trees, MIN_NODES) * self.room, forest.value.size)
+
+
+class Cursor(NamedTuple):
+    """How far a chunk has come. It ends early at a draw that does not fit its record."""
+
+    sweep: Array
+    num_kept: Array
+    fits: Array
+
+
+def _chain_key(key: Array, number: Array, sweep: Array | int) -> Array:
+    return jax.random.fold_in(jax.random.fold_in(key, number), sweep)
+
+
+@partial(jax.jit, static_argnums=0)
+def start_chains(sampler: Sampler, key: Array, numbers: Array, data: Any) -> Any:
+    """Give the first state of chain `numbers`, a scalar or a vector."""
+
+    def start(number: Array) -> Any:
+        return sampler.init(_chain_key(key, number, 0), data)
+
+    return jax.vmap(start)(numbers) if numbers.ndim else start(numbers)
+
+
+def _run_chunk(
+    sampler: Sampler, layout: Layout, state: Any, key: Array, numbers: Array, data: Any, bounds: Array
+) -> tuple[Any, Cursor, Any]:
+    """Go from sweep `start` towards `stop`, recording at `first_due` and every `thin` after."""
+    start, stop, first_due, thin = bounds
+    over_chains = jax.vmap if layout.vectorised else lambda function: function
+
+    def sweep(number: Array, state: Any) -> Any:
+        def step(chain: Array, state: Any) -> Any:
+            return sampler.step(_chain_key(key, chain, number + 1), state, data)
+
+        return over_chains(step)(numbers, state)
+
+    @over_chains
+    def record(state: Any) -> Any:
+        return jax.tree.map(
+            lambda part: pack(part, layout.capacity(part)) if isinstance(part, Forest) else part,
+            sampler.record(state),
+            is_leaf=lambda part: isinstance(part, Forest),
+        )
+
+    shapes = jax.eval_shape(record, state)
+    num_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+    length = max((VECTORISED_CHUNK_BYTES if layout.vectorised else CHUNK_BYTES) // num_bytes, 1)
+
+    def next_due(cursor: Cursor) -> Array:
+        return first_due + cursor.num_kept * thin
+
+    def goes_on(carry: tuple[Any, Cursor, Any]) -> Array:
+        cursor = carry[1]
+        has_work = (cursor.sweep < stop) | (cursor.sweep == next_due(cursor))
+        return has_work & cursor.fits & (cursor.num_kept < length)
+
+    def run_to_draw(carry: tuple[Any, Cursor, Any]) -> tuple[Any, Cursor, Any]:
+        state, cursor, records = carry
+        until = jnp.minimum(next_due(cursor), stop)
+        state = lax.fori_loop(cursor.sweep, until, sweep, state)
+        draw = record(state)
+        records = jax.tree.map(
+            lambda kept, new: lax.dynamic_update_index_in_dim(kept, new, cursor.num_kept, 0),
+            records,
+            draw,
+        )
+        parts = jax.tree.leaves(draw, is_leaf=lambda part: isinstance(part, PackedForest))
+        fits = jnp.all(jnp.array([part.fits for part in parts if isinstance(part, PackedForest)]))
+        is_draw = until == next_due(cursor)
+        return state, Cursor(until, cursor.num_kept + (is_draw & fits), fits | ~is_draw), records
+
+    records = jax.tree.map(lambda leaf: jnp.zeros((length, *leaf.shape), leaf.dtype), shapes)
+    cursor = Cursor(start, jnp.int32(0), jnp.bool(True))
+    return lax.while_loop(goes_on, run_to_draw, (state, cursor, records))
+
+
+@cache
+def _jitted_chunk(sampler: Sampler, layout: Layout) -> Any:
+    # When chains fill the cores, XLA's own threads would only get in their way.
+    serial = layout.cores_are_busy and not layout.vectorised
+    options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if serial else None
+    return jax.jit(partial(_run_chunk, sampler, layout), donate_argnums=0, compiler_options=options)
+
+
+def compile_chunk(
+    sampler: Sampler, layout: Layout, key: Array, numbers: np.ndarray, data: Any
+) -> Callable[..., Any]:
+    """Compile `(state, key, numbers, data, bounds) -> (state, cursor, records)`.
+
+    The result carries the caller's JAX settings, which other threads would not inherit.
+    """
+    state = start_chains.eval_shape(sampler, key, numbers, data)
+    bounds = jax.ShapeDtypeStruct((4,), np.int32)
+    return _jitted_chunk(sampler, layout).lower(state, key, numbers, data, bounds).compile()

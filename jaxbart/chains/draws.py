@@ -1,0 +1,115 @@
+"""Recorded forests, stored by their live nodes on the host."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxbart.forest.packing import PackedForest
+from jaxbart.forest.steps import Steps
+
+
+@dataclass(frozen=True)
+class ForestDraws:
+    """A run of forests, one after another, each in the order of `PackedForest`.
+
+    Attributes
+    ----------
+    num_splits : ndarray, shape (forest,)
+    is_split : ndarray, shape (node,)
+    column, cut : ndarray, shape (split,)
+    value : ndarray, shape (leaf,)
+    """
+
+    num_splits: np.ndarray
+    is_split: np.ndarray
+    column: np.ndarray
+    cut: np.ndarray
+    value: np.ndarray
+
+    @classmethod
+    def from_packed(cls, packed: PackedForest) -> "ForestDraws":
+        """Drop the unused entries from forests packed along a leading axis."""
+        sizes = np.asarray(packed.size)
+        live = np.arange(sizes.max(initial=0)) < sizes[:, None]
+        column, cut, value = (
+            np.asarray(field)[:, : live.shape[1]][live]
+            for field in (packed.column, packed.cut, packed.value)
+        )
+        is_split = cut > 0
+        splits, leaves = np.flatnonzero(is_split), np.flatnonzero(~is_split)
+        num_splits = np.diff(np.searchsorted(splits, np.cumsum(sizes)), prepend=0)
+        column = column[splits]
+        column = column.astype(np.min_scalar_type(column.max(initial=0)))
+        return cls(num_splits, is_split, column, cut[splits], value[leaves])
+
+    @classmethod
+    def concatenate(cls, runs: Sequence["ForestDraws"]) -> "ForestDraws":
+        """Join runs end to end."""
+        return cls(*map(np.concatenate, zip(*(vars(run).values() for run in runs), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.num_splits)
+
+    @property
+    def num_trees(self) -> int:
+        """The number of trees in each forest."""
+        return (len(self.value) - len(self.cut)) // len(self)
+
+    @property
+    def forest_of_split(self) -> np.ndarray:
+        """The forest that each split belongs to."""
+        return np.repeat(np.arange(len(self)), self.num_splits)
+
+    def to_steps(self) -> tuple[np.ndarray, Steps]:
+        """Write each forest as a constant, of shape `(forest,)`, plus one step per split."""
+        sizes = self.num_trees + 2 * self.num_splits
+        roots = (np.cumsum(sizes) - sizes)[:, None] + np.arange(self.num_trees)
+        is_child = np.ones(len(self.is_split), bool)
+        is_child[roots] = False
+        children, splits = np.flatnonzero(is_child), np.flatnonzero(self.is_split)
+        link = np.full(len(self.is_split), -1, np.int32)
+        link[children] = np.arange(len(children), dtype=np.int32)
+        parent = link[splits]
+
+        leftmost = np.zeros(len(self.is_split), np.float32)
+        leftmost[np.flatnonzero(~self.is_split)] = self.value
+        for level in reversed(list(_levels(parent))):
+            leftmost[splits[level]] = leftmost[children[2 * level]]
+        height = leftmost[children[1::2]] - leftmost[children[::2]]
+        steps = Steps(self.column.astype(np.int32), self.cut, parent, height)
+        return leftmost[roots].sum(axis=1, dtype=np.float64), steps
+
+
+def merge_steps(steps: Steps) -> Steps:
+    """Pool the steps that share a path from the root. Most trees outlast many draws."""
+    column, cut, parent, height = map(np.asarray, vars(steps).values())
+    num_codes = int(cut.max(initial=0)) + 1
+    rule = column.astype(np.int64) * num_codes + cut
+    num_rules = int(rule.max(initial=0)) + 1
+    pooled, keys, size = np.zeros(len(parent), np.int64), [np.zeros(0, np.int64)], 0
+    for level in _levels(parent):
+        above = parent[level]
+        link = np.where(above < 0, -1, 2 * pooled[above // 2] + above % 2)
+        distinct, index = np.unique(link * num_rules + rule[level], return_inverse=True)
+        pooled[level] = size + index
+        keys.append(distinct)
+        size += len(distinct)
+    links, rules = np.divmod(np.concatenate(keys), num_rules)
+    return Steps(
+        column=(rules // num_codes).astype(np.int32),
+        cut=(rules % num_codes).astype(cut.dtype),
+        parent=links.astype(np.int32),
+        height=np.bincount(pooled, height, size).astype(np.float32),
+    )
+
+
+def _levels(parent: np.ndarray) -> Iterator[np.ndarray]:
+    """List the steps at each depth, from the roots down."""
+    reached = parent < 0
+    level, waiting = np.flatnonzero(reached), np.flatnonzero(~reached)
+    while len(level):
+        yield level
+        reached[level] = True
+        is_next = reached[parent[waiting] // 2]
+        level, waiting = waiting[is_next], waiting[~is_next]

@@ -1,0 +1,1 @@
+"""Estimators: host code for data, checks, defaults and results."""

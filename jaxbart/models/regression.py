@@ -1,0 +1,77 @@
+"""Regression with Gaussian noise: `target ~ Normal(fit, noise_variance / weights)`."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxbart.forest import sweep
+from jaxbart.forest.bins import Bins
+from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.trees import Forest
+from jaxbart.forest.variates import log_gamma_variates
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class NoisePrior:
+    """The noise variance is `scale / Gamma(concentration)`, or stays at `start` if `is_fixed`."""
+
+    concentration: ArrayLike
+    scale: ArrayLike
+    start: ArrayLike
+    is_fixed: ArrayLike
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Regression:
+    """The data and priors. `target` is `(row,)`, and `weights` is a scalar or `(row,)`."""
+
+    bins: Bins
+    target: Array
+    weights: Array
+    forest_prior: ForestPrior
+    noise_prior: NoisePrior
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RegressionState:
+    """The state of one chain."""
+
+    trees: sweep.ForestState
+    noise_variance: Array
+
+
+def init(key: Array, model: Regression) -> RegressionState:
+    """Start a chain."""
+    trees = sweep.init(key, model.forest_prior, model.bins)
+    return RegressionState(trees, jnp.asarray(model.noise_prior.start, jnp.float32))
+
+
+def step(key: Array, state: RegressionState, model: Regression) -> RegressionState:
+    """Update the forest, and then the noise."""
+    forest_key, noise_key = jax.random.split(key)
+    precision = model.weights / state.noise_variance
+    trees, _ = sweep.step(
+        forest_key, state.trees, model.forest_prior, model.bins, model.target, precision
+    )
+    return RegressionState(trees, draw_noise_variance(noise_key, model.target - trees.fit, model))
+
+
+def draw_noise_variance(key: Array, residuals: Array, model: Regression) -> Array:
+    """Draw the noise variance given `(row,)` residuals. Padding and zero weights are no data."""
+    bins, prior = model.bins, model.noise_prior
+    weights = jnp.where(bins.is_data, bins.pad(model.weights), 0)
+    concentration = prior.concentration + jnp.sum(weights > 0, dtype=jnp.float32) / 2
+    scale = prior.scale + bins.sum_rows(weights * bins.pad(residuals) ** 2) / 2
+    variance = scale * jnp.exp(-log_gamma_variates(key, concentration))
+    return jnp.where(prior.is_fixed, prior.start, variance)
+
+
+def record(state: RegressionState) -> tuple[Forest, Array]:
+    """Keep the forest and the noise variance."""
+    return state.trees.forest, state.noise_variance
