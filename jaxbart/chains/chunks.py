@@ -70,7 +70,13 @@ def start_chains(sampler: Sampler, key: Array, numbers: Array, data: Any) -> Any
 
 
 def _run_chunk(
-    sampler: Sampler, layout: Layout, state: Any, key: Array, numbers: Array, data: Any, bounds: Array
+    sampler: Sampler,
+    layout: Layout,
+    state: Any,
+    key: Array,
+    numbers: Array,
+    data: Any,
+    bounds: Array,
 ) -> tuple[Any, Cursor, Any]:
     """Go from sweep `start` towards `stop`, recording at `first_due` and every `thin` after."""
     start, stop, first_due, thin = bounds

@@ -39,7 +39,9 @@ class _Runs:
 
 
 @partial(jax.jit, static_argnames="accelerated")
-def _sum_runs(steps: Steps, bounds: Array, constants: Array, codes: Array, accelerated: bool) -> Array:
+def _sum_runs(
+    steps: Steps, bounds: Array, constants: Array, codes: Array, accelerated: bool
+) -> Array:
     sums = lax.map(
         lambda ends: sum_steps(steps, *ends, codes),
         (bounds[:-1], bounds[1:]),
@@ -82,7 +84,9 @@ class Predictor:
         _for_blocks(self._mean_runs, bins, store)
         return total / len(self.forests)
 
-    def summarise(self, bins: Bins, size: int, summary: Callable[..., Any], *rows: np.ndarray) -> np.ndarray:
+    def summarise(
+        self, bins: Bins, size: int, summary: Callable[..., Any], *rows: np.ndarray
+    ) -> np.ndarray:
         """Give `(size, row)` results of `summary`, which maps `(draw, row)` to `(size, row)`.
 
         Only one block of draws per thread exists at a time. `summary` also gets the block's

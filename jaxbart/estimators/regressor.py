@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -149,7 +149,8 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
         """
         schedule = self._check_settings()
         seed = _generator(self.random_state).integers(2**32, size=2, dtype=np.uint32)
-        X = check_rows(self, X, reset=True)
+        fitted = clone(self)  # A fit that fails or is interrupted leaves `self` as it was.
+        X = check_rows(fitted, X, reset=True)
         y, weights = check_outcome(y, len(X)), check_weights(sample_weight, len(X))
         if not weights.any():
             raise ValueError("sample_weight is zero for all rows, so there is nothing to fit.")
@@ -163,6 +164,8 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
         forests, noise_variance = run_chains(
             SAMPLER, key, model, schedule, vectorised=model.bins.accelerated, progress=self.progress
         )
+        vars(self).pop("feature_names_in_", None)
+        vars(self).update({name: x for name, x in vars(fitted).items() if name.endswith("_in_")})
         self.split_net_, self.offset_ = net, units.offset
         self.sigma_ = np.sqrt(noise_variance, dtype=np.float64) * units.sigma
         if self.sigma is not None:

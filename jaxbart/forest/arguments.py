@@ -10,7 +10,11 @@ import numpy as np
 
 def check_count(name: str, value: Any, least: int, most: float = math.inf) -> None:
     """Refuse anything but an integer from `least` to `most`."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
+    if (
+        not isinstance(value, Integral)
+        or isinstance(value, bool)
+        or not least <= int(value) <= most
+    ):
         bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be an integer {bounds}; got {value!r}.")
 

@@ -102,7 +102,7 @@ class ForestPrior:
         check_choice("sparse", sparse, (False, True))
         if int(num_trees) << (int(max_depth) + 1) > HEAP_LIMIT:
             raise ValueError(
-                f"{num_trees} trees of max_depth={max_depth} pass the limit of {HEAP_LIMIT:,} "
+                f"num_trees={num_trees} and max_depth={max_depth} pass the limit of {HEAP_LIMIT:,} "
                 "slots per chain, where a tree takes 2 ** (max_depth + 1). Lower either."
             )
         if concentration is not None:

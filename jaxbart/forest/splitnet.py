@@ -166,5 +166,7 @@ def _given_cutpoints(cutpoints: Sequence[ArrayLike], num_features: int) -> list[
 def _as_matrix(X: ArrayLike) -> np.ndarray:
     X = np.asarray(X, np.float64)
     if X.ndim != 2 or X.shape[1] == 0:
-        raise ValueError(f"X must have shape (row, feature), with a feature or more; got {X.shape}.")
+        raise ValueError(
+            f"X must have shape (row, feature), with a feature or more; got {X.shape}."
+        )
     return X

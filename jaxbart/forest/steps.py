@@ -38,7 +38,9 @@ def sum_steps(steps: Steps, start: Array, stop: Array, codes: Array) -> Array:
         link, inside = carry
         step, is_done = jnp.maximum(link, 0) // 2, link < 0
         agrees = goes_right(step) == (link % 2 == 1)[:, None]
-        return jnp.where(is_done, link, parent[step]), jnp.where(agrees | is_done[:, None], inside, 0)
+        return jnp.where(is_done, link, parent[step]), jnp.where(
+            agrees | is_done[:, None], inside, 0
+        )
 
     def add_group(group: Array, total: Array) -> Array:
         step = start + group * GROUP + jnp.arange(GROUP, dtype=jnp.int32)

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV ?= .venv
+TESTS ?=
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.has-core
+	$(VENV)/bin/python -m jaxbart
+
+test: $(VENV)/.has-test
+	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(TESTS)
+
+lint: $(VENV)/.has-lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-core: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.has-%: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,172 @@
+"""Fit each library with the same prior, chains and sweeps, keeping every drawn forest.
+
+Each `fit_*` gives the seconds that the fit took, and a function for the posterior mean.
+"""
+
+import os
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import joblib
+import numpy as np
+
+NUM_TREES, MAX_DEPTH, K = 200, 5, 2.0
+
+
+@dataclass(frozen=True)
+class Run:
+    num_chains: int
+    num_draws: int  # Warm-up is as long again.
+    seed: int
+
+
+def time_jax(fit):
+    """Time `fit()` less what JAX reports for tracing and compiling; give its result too."""
+    import jax
+
+    spans = []
+
+    def note(event, start, end, **_):
+        if event.startswith("/jax/core/compile/"):
+            spans.append((start, end))
+
+    jax.monitoring.register_event_time_span_listener(note)
+    began = time.time()
+    result = jax.block_until_ready(fit())
+    seconds, covered = time.time() - began, began
+    for start, end in sorted(spans):  # Spans nest, so count their union.
+        seconds -= max(end - max(start, covered), 0)
+        covered = max(covered, end)
+    return seconds, result
+
+
+def fit_jaxbart(X, y, run):
+    from jaxbart import BARTRegressor
+
+    model = BARTRegressor(
+        num_trees=NUM_TREES,
+        num_chains=run.num_chains,
+        num_warmup=run.num_draws,
+        num_draws=run.num_draws,
+        max_depth=MAX_DEPTH,
+        k=K,
+        sparse=False,
+        progress=False,
+        random_state=run.seed,
+    )
+    return time_jax(lambda: model.fit(X, y).sigma_)[0], model.predict
+
+
+def fit_bartz(X, y, run):
+    os.environ["JAX_NUM_CPU_DEVICES"] = str(joblib.cpu_count())
+    import bartz
+
+    def fit():
+        return bartz.Bart(
+            np.ascontiguousarray(X.T, np.float32),
+            y.astype(np.float32),
+            num_trees=NUM_TREES,
+            num_chains=run.num_chains,
+            n_burn=run.num_draws,
+            n_save=run.num_draws,
+            maxdepth=MAX_DEPTH + 1,  # It counts levels.
+            k=K,
+            printevery=None,
+            seed=run.seed,
+        )
+
+    seconds, model = time_jax(fit)
+    return seconds, lambda rows: np.asarray(model.predict(rows.T.astype(np.float32)))
+
+
+DBARTS = """
+settings <- as.numeric(commandArgs(TRUE))
+names(settings) <- c("features", "trees", "k", "chains", "threads", "draws", "seed")
+s <- as.list(settings)
+load <- function(name) readBin(name, "double", file.size(name) / 8)
+rows <- function(name) matrix(load(name), ncol = s$features, byrow = TRUE)
+x <- rows("x"); y <- load("y"); library(dbarts)
+seconds <- system.time(fit <- bart2(
+  x, y, n.trees = s$trees, k = s$k, n.chains = s$chains, n.threads = s$threads,
+  n.burn = s$draws, n.samples = s$draws, n.thin = 1, seed = s$seed,
+  keepTrees = TRUE, keepTrainingFits = FALSE, verbose = FALSE))[["elapsed"]]
+cat(seconds, "\\n"); flush(stdout())
+if (length(readLines("stdin", 1))) {
+  writeBin(colMeans(predict(fit, rows("test"), combineChains = TRUE)), "mean")
+}
+setwd("/")
+"""
+
+
+def fit_dbarts(X, y, run):
+    """Needs `Rscript` on the path. dbarts has no depth limit."""
+    folder = tempfile.TemporaryDirectory()
+    path = Path(folder.name)
+    X.tofile(path / "x")
+    y.tofile(path / "y")
+    (path / "fit.R").write_text(DBARTS)
+    settings = X.shape[1], NUM_TREES, K, run.num_chains, joblib.cpu_count(), run.num_draws, run.seed
+    command = ["Rscript", "fit.R", *map(str, settings)]
+    pipe = subprocess.PIPE
+    process = subprocess.Popen(command, cwd=path, stdin=pipe, stdout=pipe, text=True)
+
+    def predict(rows):
+        with folder:
+            rows.tofile(path / "test")
+            process.communicate("predict\n")
+            return np.fromfile(path / "mean")
+
+    return float(process.stdout.readline()), predict
+
+
+def _stochtree_chain(X, y, num_draws, seed):
+    from stochtree import BARTModel
+
+    began, model = time.time(), BARTModel()
+    leaf_variance = (np.ptp(y) / y.std() / (2 * K)) ** 2 / NUM_TREES
+    model.sample(
+        X,
+        y,
+        num_gfr=0,
+        num_burnin=num_draws,
+        num_mcmc=num_draws,
+        general_params={"random_seed": seed, "num_threads": 1},
+        mean_forest_params={
+            "num_trees": NUM_TREES,
+            "max_depth": MAX_DEPTH,
+            "sample_sigma2_leaf": False,
+            "sigma2_leaf_init": float(leaf_variance),
+        },
+    )
+    return os.getpid(), time.time() - began, model.to_json()
+
+
+def fit_stochtree(X, y, run):
+    """It runs chains in turn, so they go to one process per core; the busiest one is timed."""
+    from stochtree import BARTModel
+
+    seeds = range(run.seed * run.num_chains, (run.seed + 1) * run.num_chains)
+    with ProcessPoolExecutor(joblib.cpu_count(), get_context("spawn")) as pool:
+        chains = list(pool.map(partial(_stochtree_chain, X, y, run.num_draws), seeds))
+    seconds = max(sum(s for pid, s, _ in chains if pid == worker) for worker, _, _ in chains)
+
+    def predict(rows):
+        model = BARTModel()
+        model.from_json_string_list([text for _, _, text in chains])
+        return model.predict(rows, terms="y_hat", type="mean")
+
+    return seconds, predict
+
+
+LIBRARIES = {
+    "jaxbart": fit_jaxbart,
+    "bartz": fit_bartz,
+    "dbarts": fit_dbarts,
+    "stochtree": fit_stochtree,
+}

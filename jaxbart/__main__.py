@@ -1,0 +1,52 @@
+"""`python -m jaxbart`: fit the diabetes data of Efron et al. (2004), and report on the fit."""
+
+import time
+
+import jax
+import numpy as np
+from sklearn.datasets import load_diabetes
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import root_mean_squared_error
+from sklearn.model_selection import train_test_split
+
+from jaxbart import BARTRegressor
+
+
+def split_rhat(draws: np.ndarray) -> np.ndarray:
+    """Compare the halves of chains, given `(chain, even number of draws, ...)`; 1 is agreement."""
+    halves = np.concatenate(np.split(draws, 2, axis=1))
+    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(0, ddof=1)
+    return np.sqrt(1 - 1 / halves.shape[1] + between / within)
+
+
+def main() -> None:
+    """Print held-out error beside baselines, coverage, agreement, the device and the time."""
+    X, X_test, y, y_test = train_test_split(*load_diabetes(return_X_y=True), random_state=0)
+    print(f"Diabetes data: {len(X)} rows to fit, {len(X_test)} held out, {X.shape[1]} features")
+    began = time.perf_counter()
+    model = BARTRegressor(random_state=0).fit(X, y)
+    seconds = time.perf_counter() - began
+
+    predictions = {
+        "jaxbart": model.predict(X_test),
+        "gradient boosting": HistGradientBoostingRegressor().fit(X, y).predict(X_test),
+        "linear regression": LinearRegression().fit(X, y).predict(X_test),
+        "the mean of y": np.full_like(y_test, y.mean()),
+    }
+    print("Held-out RMSE")
+    for name, prediction in predictions.items():
+        print(f"  {name:<18} {root_mean_squared_error(y_test, prediction):5.1f}")
+
+    low, high = model.predict_interval(X_test, level=0.9).T
+    print(f"90% intervals cover {np.mean((low <= y_test) & (y_test <= high)):.0%} of held-out rows")
+    rhat = split_rhat(model.predict_draws(X_test))
+    print(f"Chains' agreement (R-hat of f; 1 is ideal): median {np.median(rhat):.3f}, ", end="")
+    print(f"worst {rhat.max():.3f}")
+    print(f"Device: {jax.devices()[0].device_kind}")
+    sweeps = model.num_warmup + model.num_draws
+    print(f"Time: {seconds:.1f} s for {model.num_chains} chains of {sweeps} sweeps, with compiling")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+import _thread
+import threading
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxbart import Forest
+from jaxbart.chains import chunks, driver
+from jaxbart.chains.chunks import Sampler
+from jaxbart.chains.driver import Schedule, run_chains
+
+KEY = jax.random.key(0)
+WALK = Sampler(
+    init=lambda key, data: {"sweep": jnp.int32(0), "sum": jnp.int32(0)},
+    step=lambda key, state, data: {
+        "sweep": state["sweep"] + 1,
+        "sum": state["sum"] + jax.random.randint(key, (), 0, data),
+    },
+    record=lambda state: state,
+)
+
+
+def test_the_right_sweeps_are_kept_and_chains_differ():
+    trace = run_chains(WALK, KEY, 1000, Schedule(5, 7, 11, 3), vectorised=False)
+
+    np.testing.assert_array_equal(trace["sweep"], [7 + 3 * np.arange(1, 12)] * 5)
+    assert len(set(trace["sum"][:, -1])) == 5
+
+
+@pytest.mark.parametrize(("cores", "vectorised"), [(1, False), (3, False), (16, False), (2, True)])
+def test_draws_depend_on_neither_threads_nor_chunks(monkeypatch, cores, vectorised):
+    schedule = Schedule(5, 7, 11, 3)
+    expected = run_chains(WALK, KEY, 1000, schedule, vectorised=False)
+    monkeypatch.setattr(driver.joblib, "cpu_count", lambda: cores)
+    monkeypatch.setattr(driver, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 24)
+
+    trace = run_chains(
+        WALK._replace(record=lambda s: s), KEY, 1000, schedule, vectorised=vectorised
+    )
+
+    np.testing.assert_array_equal(trace["sum"], expected["sum"])
+
+
+@pytest.mark.parametrize("vectorised", [False, True])
+def test_a_forest_that_outgrows_its_record_is_kept_whole(vectorised):
+    def full_tree(state):
+        slots = jnp.arange(2**13)[:, None]
+        cut = (slots >= 1) & (slots < 2 ** state["sweep"])
+        return Forest(0 * slots, cut.astype(jnp.uint8), jnp.ones((2**14, 1)))
+
+    sampler = WALK._replace(record=full_tree)
+    forests = run_chains(sampler, KEY, 2, Schedule(2, 8, 5, 1), vectorised=vectorised)
+
+    np.testing.assert_array_equal(forests.num_splits, np.tile(2 ** np.arange(9, 14) - 1, 2))
+    assert forests.value.sum() == (forests.num_splits + 1).sum()
+
+
+def test_chains_run_at_the_same_time(monkeypatch):
+    monkeypatch.setattr(driver.joblib, "cpu_count", lambda: 3)
+    meeting, advance = threading.Barrier(3, timeout=60), driver._Batch.advance
+
+    def meet_and_advance(batch, *arguments):
+        if batch.sweep == 0:
+            meeting.wait()
+        return advance(batch, *arguments)
+
+    monkeypatch.setattr(driver._Batch, "advance", meet_and_advance)
+    assert run_chains(WALK, KEY, 2, Schedule(3, 0, 4, 1), vectorised=False)["sum"].shape == (3, 4)
+
+
+def test_a_long_run_shows_progress_and_stops_on_an_interrupt(monkeypatch, capsys):
+    monkeypatch.setattr(driver, "PROGRESS_DELAY", 0.01)
+    advance, calls = driver._Batch.advance, []
+
+    def interrupt_soon(batch, *arguments):
+        calls.append(batch.sweep)
+        time.sleep(0.05)
+        if len(calls) == 10:
+            _thread.interrupt_main()
+        return advance(batch, *arguments)
+
+    monkeypatch.setattr(driver._Batch, "advance", interrupt_soon)
+    with pytest.raises(KeyboardInterrupt):
+        run_chains(WALK, KEY, 2, Schedule(2, 10**9 - 1, 1, 1), vectorised=False, progress=True)
+
+    assert len(calls) < 15
+    assert "sweep/s" in capsys.readouterr().err

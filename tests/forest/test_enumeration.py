@@ -1,0 +1,219 @@
+"""The sampler against posteriors that are small enough to list."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special
+
+from jaxbart import ForestPrior, SplitNet, init, step
+from jaxbart.forest.leaves import Sums
+from jaxbart.forest.sweep import sweep
+from tests import reference as ref
+from tests.monte_carlo import assert_mean, run_chains
+
+DEPTH, SCALE = 3, 1.7
+SPLIT_PROBS = ref.polynomial(0.8, 0.7, DEPTH)
+X = np.array([[0, 0], [0, 1], [0, 2], [0, 3], [1, 0], [1, 1], [1, 3], [1, 3], [0, 0]], float)
+Y = np.array([-1.2, -0.3, 1.1, 0.9, 0.4, 0.2, 2.5, 1.9, -1.6])
+X_MISSING = np.array(
+    [[0, 0], [0, 1], [0, np.nan], [1, np.nan], [1, 0], [1, 1], [0, 0], [1, 1], [0, 1]]
+)
+WEIGHTS = np.array([0.3, 4.0, 1.0, 0.0, 2.0, 0.01, 6.0, 1.5, 0.5])
+
+
+def make_prior(net, num_trees=2, **settings):
+    shape = {"max_depth": DEPTH, "split_prob": 0.8, "split_decay": 0.7}
+    return ForestPrior.create(net, num_trees=num_trees, scale=SCALE, **shape, **settings)
+
+
+def tree_keys(forest):
+    """One integer per tree, from which its rules could be read back."""
+    rules = jnp.where(forest.cut > 0, 4 * forest.column + forest.cut, 0)[1:]
+    return (rules * 16 ** jnp.arange(len(rules))[:, None]).sum(axis=0)
+
+
+def proportion_grid(prior):
+    """Give the first feature's proportions, and the prior mass on each `(proportion, share)`.
+
+    The share is concentration / (concentration + 2), whose square root is uniform.
+    """
+    if not prior.sparse:
+        return np.array([0.5]), np.array([0.5]), np.ones((1, 1))
+    concentration = np.array([float(prior.concentration)])
+    if prior.sample_concentration:
+        share = ((np.arange(400) + 0.5) / 400) ** 2
+        concentration = 2 * share / (1 - share)
+    edges = np.linspace(-12, 0, 121)
+    below = special.betainc(concentration / 2, concentration / 2, special.expit(edges)[:, None])
+    mass, centres = np.diff(below, axis=0, prepend=0), special.expit(edges - 0.05)
+    share = concentration / (concentration + 2)
+    return np.concatenate([centres, 1 - centres]), share, np.vstack([mass, mass])
+
+
+def enumerate_pairs(net, codes, prior, precision):
+    """Give all trees, the posterior of each pair, and posterior means of continuous quantities."""
+    box = ref.root_box(net.num_cuts)
+    trees = list(ref.all_trees(box, DEPTH))
+    first, share, grid_mass = proportion_grid(prior)
+    features = net.feature_of_column
+    mass = (np.stack([first, 1 - first]) / np.bincount(features)[:, None])[features]
+    given_grid = np.array([ref.tree_prior(tree, box, SPLIT_PROBS, mass) for tree in trees])
+    np.testing.assert_allclose(given_grid.sum(axis=0), 1)
+
+    # Trees that part the rows alike have one likelihood.
+    leaves = np.array([ref.leaf_of_rows(tree, codes) for tree in trees])
+    kernels, kind = np.unique(leaves[:, :, None] == leaves[:, None], axis=0, return_inverse=True)
+    covariance = SCALE**2 / 2 * (kernels[:, None] * 1.0 + kernels)
+    root = np.sqrt(precision * np.ones(len(Y)))
+    system = np.eye(len(Y)) + root[:, None] * covariance * root
+    inverse = root[:, None] * np.linalg.inv(system) * root
+    likelihood = np.exp(-(np.linalg.slogdet(system)[1] + inverse @ Y @ Y) / 2)
+    mean = np.einsum("abij,abj->abi", covariance, inverse @ Y)
+    square = mean**2 + np.einsum("abii->abi", covariance - covariance @ inverse @ covariance)
+
+    pairs = np.ix_(kind.ravel(), kind.ravel())
+    joint = (given_grid * grid_mass.sum(axis=1)) @ given_grid.T * likelihood[pairs]
+    on_grid = ((likelihood[pairs] @ given_grid) * given_grid).sum(axis=0)[:, None] * grid_mass
+    joint, on_grid = joint / joint.sum(), on_grid / on_grid.sum()
+    means = [np.einsum("ab,abi->i", joint, moment[pairs]) for moment in (mean, square)]
+    return trees, joint, [*means, first @ on_grid.sum(axis=1), on_grid.sum(axis=0) @ share]
+
+
+def index_of(keys, trees):
+    listed = np.asarray(tree_keys(ref.to_forest(trees, DEPTH)))
+    index = np.argsort(listed)[np.searchsorted(np.sort(listed), keys).clip(max=len(trees) - 1)]
+    assert np.array_equal(listed[index], keys), "the chain made a tree that the prior forbids"
+    return index
+
+
+def assert_tree_frequencies(index, trees, posterior):
+    """Check each likely tree, and each rule at each slot, which pools the unlikely trees."""
+    shares = np.array([np.bincount(i.ravel(), minlength=len(trees)) / i.size for i in index])
+    rules = sorted({rule for tree in trees for rule in tree.items()})
+    has_rule = np.array([[rule in tree.items() for rule in rules] for tree in trees])
+    events = np.hstack([np.eye(len(trees)), has_rule])
+    events = events[:, posterior @ events > 0.002]
+    assert_mean(shares @ events, posterior @ events)
+
+
+@pytest.mark.parametrize(
+    ("rows", "precision", "settings", "accelerated"),
+    [
+        pytest.param(X, 2.5, {}, False, id="plain"),
+        pytest.param(X, 2.5, {"sparse": True, "concentration": 0.7}, False, id="fixed"),
+        pytest.param(X, 2.5, {"sparse": True}, False, id="sampled"),
+        pytest.param(X_MISSING, WEIGHTS, {"sparse": True}, False, id="weights-and-missing"),
+        pytest.param(X, WEIGHTS, {"sparse": True}, True, id="accelerated"),
+    ],
+)
+def test_two_trees_match_the_enumerated_posterior(rows, precision, settings, accelerated):
+    net = SplitNet.from_data(rows)
+    bins, prior = replace(net.encode(rows), accelerated=accelerated), make_prior(net, **settings)
+    trees, joint, means = enumerate_pairs(net, ref.data_codes(bins), prior, precision)
+
+    def measure(state):
+        first = jnp.exp(state.proportions.log_proportions[0])
+        share = state.proportions.concentration / (state.proportions.concentration + 2)
+        return tree_keys(state.forest), [state.fit, state.fit**2, first, share]
+
+    keys, measured = run_chains(
+        lambda key, state: step(key, state, prior, bins, Y, precision)[0],
+        init(jax.random.key(0), prior, bins),
+        measure,
+        num_chains=100,
+        num_warmup=100,
+        num_draws=400,
+    )
+
+    index = index_of(keys, trees)
+    assert_tree_frequencies(index, trees, joint.sum(axis=0))
+    sizes = np.array([len(tree) for tree in trees])
+    assert_mean(sizes[index].prod(axis=-1).mean(axis=1), sizes @ joint @ sizes)
+    for draws, mean in zip(measured, means, strict=True):
+        assert_mean(draws.mean(axis=1), mean)
+
+
+def test_a_single_cut_has_the_closed_form_chance_of_a_split():
+    rows = np.array([[1.0], [1], [1], [2], [2], [2]])
+    net = SplitNet.from_data(rows)
+    bins, prior = net.encode(rows), ForestPrior.create(net, num_trees=1, split_prob=0.9)
+
+    is_split = run_chains(
+        lambda key, state: step(key, state, prior, bins, np.zeros(6), 1.0)[0],
+        init(jax.random.key(0), prior, bins),
+        lambda state: state.forest.cut[1, 0] > 0,
+        num_chains=50,
+        num_warmup=5,
+        num_draws=400,
+    )
+
+    assert_mean(is_split.mean(axis=1), 0.8562)
+
+
+@dataclass
+class LogGammaLeaves:
+    """Poisson counts with rate exp(fit), where exp(leaf) is Gamma(shape, rate)."""
+
+    counts: jax.Array
+    shape: float = 2.0
+    rate: float = 0.7
+
+    def to_working(self, fit):
+        return jnp.exp(fit)
+
+    def to_fit(self, working):
+        return jnp.log(working)
+
+    def advance(self, working, change):
+        return working * jnp.exp(change)
+
+    def row_sums(self, working):
+        return Sums(self.counts, working)
+
+    def recentre(self, sums, change):
+        gain = sums.weight * change - sums.total * jnp.expm1(change)
+        return Sums(sums.weight, sums.total * jnp.exp(change)), gain
+
+    def log_marginal(self, sums, value):
+        shape, rate = self.shape + sums.weight, self.rate + sums.total * jnp.exp(-value)
+        prior = self.shape * np.log(self.rate) - special.gammaln(self.shape)
+        integral = jax.lax.lgamma(shape) - shape * jnp.log(rate)
+        return prior + integral - sums.weight * value + sums.total
+
+    def randomness(self, key, shape):
+        return jax.random.exponential(key, (*shape, 32))
+
+    def draw(self, randomness, sums, value):
+        variate = jnp.where(jnp.arange(32) < self.shape + sums.weight, randomness, 0).sum()
+        return jnp.log(variate / (self.rate + sums.total * jnp.exp(-value)))
+
+
+def test_the_same_sweep_is_exact_for_another_leaf_family():
+    counts = np.array([0, 1, 3, 2, 1, 0, 6, 4, 0])
+    net = SplitNet.from_data(X)
+    bins, prior = net.encode(X), make_prior(net, num_trees=1)
+    family, box = LogGammaLeaves(bins.pad(jnp.float32(counts))), ref.root_box(net.num_cuts)
+    trees = list(ref.all_trees(box, DEPTH))
+    posterior, rates = np.zeros(len(trees)), np.zeros((len(trees), len(X)))
+    for i, tree in enumerate(trees):
+        leaf = np.unique(ref.leaf_of_rows(tree, ref.data_codes(bins)), return_inverse=True)[1]
+        shape, rate = family.shape + np.bincount(leaf, counts), family.rate + np.bincount(leaf)
+        evidence = np.prod(special.gamma(shape) / rate**shape * family.rate**family.shape)
+        posterior[i] = evidence * ref.tree_prior(tree, box, SPLIT_PROBS, np.ones(2))
+        rates[i] = (shape / rate)[leaf]
+    posterior /= posterior.sum()
+
+    keys, fits = run_chains(
+        lambda key, state: sweep(key, state, prior, bins, family)[0],
+        init(jax.random.key(0), prior, bins),
+        lambda state: (tree_keys(state.forest), state.fit),
+        num_chains=100,
+        num_warmup=50,
+        num_draws=200,
+    )
+
+    assert_tree_frequencies(index_of(keys, trees), trees, posterior)
+    assert_mean(np.exp(fits).mean(axis=1), posterior @ rates)

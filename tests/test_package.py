@@ -1,0 +1,41 @@
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jaxbart
+
+LAYERS = ["forest", "models", "chains", "estimators"]
+
+
+def run_python(folder, *arguments):
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+
+
+def test_the_core_loads_no_scikit_learn_and_changes_no_setting():
+    script = (
+        "import os, sys, jax; before = dict(os.environ), dict(jax.config.values); "
+        "from jaxbart import SplitNet, ForestPrior, init, step, evaluate; "
+        "print('sklearn' in sys.modules, before == (dict(os.environ), dict(jax.config.values)))"
+    )
+    assert run_python(Path(jaxbart.__file__).parents[1], "-c", script).split() == ["False", "True"]
+
+
+def test_imports_run_downward():
+    for path in Path(jaxbart.__file__).parent.glob("*/*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxbart"):
+                assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(path.parent.name)
+
+
+def test_the_demo_beats_the_mean_and_covers():
+    output = run_python(Path(jaxbart.__file__).parents[1], "-m", "jaxbart")
+
+    def figure(label):
+        return float(re.search(label + r" +([\d.]+)", output)[1])
+
+    assert figure("jaxbart") < figure("gradient boosting") < figure("the mean of y")
+    assert 80 <= figure("cover") <= 98
+    assert figure("median") < 1.1
