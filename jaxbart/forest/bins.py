@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbart.forest.boxes import Box
 from jaxbart.forest.leaves import Sums
+from jaxbart.forest.trees import entry
 
 LANES = 8  # Floats in a 256-bit vector.
 FOLD = 8  # The longest inner sum that LLVM unrolls and vectorises; 16 is ten times slower.
@@ -59,27 +61,27 @@ class Bins:
         """Extend a `(row,)` array over the padding; leave a scalar as it is."""
         return jnp.pad(rows, (0, self.width - self.num_rows)) if rows.ndim else rows
 
-    def column(self, index: Array) -> Array:
-        """Give the codes of one column."""
-        return lax.dynamic_index_in_dim(self.codes, index.astype(jnp.uint32), keepdims=False)
-
-    def select(self, column: Array, box: Array, depth: Array) -> Array:
-        """Give the codes of `column` for the rows in a box, and 0 for the others.
-
-        `box` is `(3, level)`: the columns, lows and highs of a node at `depth`.
-        """
+    def select(self, columns: Array, box: Box, depths: Array, tree: Array) -> Array:
+        """Give the codes of one tree's column for the rows in its box, and 0 for the others."""
 
         def narrow(level: int | Array, codes: Array) -> Array:
-            low, high = (box[end, level].astype(codes.dtype) for end in (1, 2))
+            low, high = (entry(end, level, tree).astype(codes.dtype) for end in (box.low, box.high))
+            tested = entry(self.codes, entry(box.column, level, tree))
             # Unsigned codes below `low` wrap around, so one comparison tests both ends.
-            return jnp.where(self.column(box[0, level]) - low <= high - low, codes, 0)
+            return jnp.where(tested - low <= high - low, codes, 0)
 
-        num_levels = box.shape[1]
+        num_levels = len(box.column)
         fused = num_levels if self.accelerated else min(num_levels, FUSED_LEVELS)
-        codes = self.column(column)
+        codes = entry(self.codes, entry(columns, tree))
         for level in range(fused):
             codes = narrow(level, codes)
-        return codes if fused == num_levels else lax.fori_loop(fused, depth, narrow, codes)
+        if fused == num_levels:
+            return codes
+        return lax.while_loop(
+            lambda carry: carry[0] > fused,
+            lambda carry: (carry[0] - 1, narrow(carry[0] - 1, carry[1])),
+            (entry(depths, tree), codes),
+        )[1]
 
     def sum_groups(self, masks: Sequence[Array], rows: Sums) -> list[Sums]:
         """Sum the rows' statistics over each of the nested `masks`, less the mask after it."""

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbart.forest.trees import Forest, Walk, depth_of
@@ -50,12 +51,10 @@ class Box:
 
     def interval(self, column: Array, num_cuts: Array) -> tuple[Array, Array]:
         """Give the lowest and highest code of `column` in the box."""
-        low, high = jnp.ones_like(column), num_cuts.at[column].get(mode="clip") + 1
-        for level in range(len(self.column)):
-            same = self.column[level] == column
-            low = jnp.where(same, jnp.maximum(low, self.low[level]), low)
-            high = jnp.where(same, jnp.minimum(high, self.high[level]), high)
-        return low, high
+        same = self.column == column
+        ends = jnp.where(same, self.low, 1), jnp.where(same, self.high, UNBOUNDED)
+        low, high = lax.reduce(ends, (np.int32(1), np.int32(UNBOUNDED)), _intersect, [0])
+        return low, jnp.minimum(high, num_cuts.at[column].get(mode="clip") + 1)
 
     def enter(self, slot: Array, column: Array, cut: Array, num_cuts: Array) -> "Box":
         """Give the box of `slot` from its parent's rule, starting at or below the parent."""
@@ -68,6 +67,10 @@ class Box:
             jnp.where(here, jnp.where(is_right, cut + 1, low), parent.low),
             jnp.where(here, jnp.where(is_right, high, cut), parent.high),
         )
+
+
+def _intersect(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+    return lax.max(first[0], second[0]), lax.min(first[1], second[1])
 
 
 def descend(forest: Forest, num_cuts: Array, turns: Array, stop: Array) -> tuple[Array, Box]:

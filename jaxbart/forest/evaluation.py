@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbart.forest.bins import Bins
-from jaxbart.forest.trees import Forest, Walk, read
+from jaxbart.forest.trees import Forest, Walk, entry, read
 
 
 def evaluate(forest: Forest, bins: Bins) -> Array:
@@ -62,7 +62,7 @@ def add_subtree(
         walk, slots, fit = state
         column, cut = forest.rule(walk.slot, tree)
         here = slots == walk.slot.astype(slots.dtype)
-        goes_right = bins.column(column) > cut.astype(bins.codes.dtype)
+        goes_right = entry(bins.codes, column) > cut.astype(bins.codes.dtype)
         value = jnp.where(goes_right, leaf_value(2 * walk.slot + 1), leaf_value(2 * walk.slot))
         slots = jnp.where(here, 2 * slots + goes_right, slots)
         return walk.advance(forest, tree), slots, fit + jnp.where(here, value, 0)

@@ -73,12 +73,11 @@ def shift_inner_cuts(
     threshold = jnp.log(to_uniform(accept_bits)) + before - after
     possible = (slot > 0) & (after > -jnp.inf)
     queue = jnp.nonzero(possible, size=forest.num_trees)[0].astype(jnp.int32)
-    boxes = jnp.stack([box.column, box.low, box.high])
 
     def try_shift(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         working, accepted = carry
         tree = queue[turn]
-        codes = bins.select(column[tree], boxes[:, :, tree], depth[tree])
+        codes = bins.select(column, box, depth, tree)
         was_right, is_right = (codes > c[tree].astype(codes.dtype) for c in (cut, new_cut))
         moved, rightward = was_right ^ is_right, jnp.where(new_cut[tree] < cut[tree], 1, -1)
         change = jnp.zeros_like(working)

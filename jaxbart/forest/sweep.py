@@ -23,7 +23,7 @@ from jaxbart.forest.visits import visit_sites
 Carry = TypeVar("Carry")
 
 MIN_VISITS = 16  # Few trees are large ones, so a sweep goes round them until it has this many.
-SHIFT_PERIOD = 4  # Rounds between shifts of inner cuts.
+SHIFT_PERIOD = 8  # Rounds between shifts of inner cuts.
 REFRESH_PERIOD = 256  # Sweeps between recomputing the fit, which stops rounding from adding up.
 
 

@@ -76,6 +76,14 @@ def write(heap: Array, slot: Array, update: Array) -> Array:
     return entries.set(update.astype(heap.dtype), unique_indices=True).reshape(heap.shape)
 
 
+def entry(array: Array, *index: int | Array) -> Array:
+    """Give `array[index]` for scalars in range, in a form that fuses into whatever reads it."""
+    rest = array.shape[len(index) :]
+    start = [jnp.asarray(i, jnp.int32) for i in (*index, *[0] * len(rest))]
+    sizes = (1,) * len(index) + rest
+    return lax.dynamic_slice(array, start, sizes, allow_negative_indices=False).reshape(rest)
+
+
 def depth_of(slot: Array) -> Array:
     """Give the depth of an int32 slot: 0 for the root."""
     return 31 - lax.clz(slot)

@@ -1,77 +1,66 @@
-"""Backfitting: visit one site of each tree in turn, to grow, prune or shift it."""
+"""Backfitting: visit one site of each tree in turn, to grow, prune or shift it.
+
+A site's cuts part its rows into three groups, and its three states are built from five
+candidate leaves, which are scored side by side: the whole node, then the left and right of the
+lower cut, then the left and right of the upper cut.
+"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import reduce
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.leaves import LeafFamily, Sums
-from jaxbart.forest.sites import LEAF, LOWER, UPPER, Sites
-from jaxbart.forest.trees import depth_of
+from jaxbart.forest.sites import LEAF, LOWER, Sites
+from jaxbart.forest.trees import depth_of, entry
 
 ACCELERATOR_UNROLL = 10  # Visits per loop iteration, so that they launch as one graph.
+CANDIDATE = np.array([[0, 0, 0], [1, 2, 2], [3, 3, 4]])  # The leaf of a group, by state and group.
+SIDE = np.array([0, 0, 1, 0, 1])  # Leaves of different states can share their randomness.
 
 
-class Group(NamedTuple):
-    """Rows with their `sums` at a common `value`, and the log-likelihood `gain` of that value."""
+def weigh_candidates(
+    family: LeafFamily, randomness: Array, groups: Sequence[Sums], values: Sequence[Array]
+) -> Array:
+    """Give each candidate leaf's log evidence and a draw of its value, as a `(2, 5)` array.
 
-    sums: Sums
-    value: Array
-    gain: Array | float
+    The groups of a leaf are pooled at the current value of the heaviest, so that no two large
+    terms cancel. The evidence is relative to the current likelihood.
+    """
+    members = [np.isin(np.arange(5), leaves) for leaves in CANDIDATE.T]
+    weights = [jnp.where(member, g.weight, -1) for member, g in zip(members, groups, strict=True)]
+    centre = jnp.where(weights[0] >= weights[1], values[0], values[1])
+    centre = jnp.where(weights[2] > jnp.maximum(weights[0], weights[1]), values[2], centre)
+
+    parts = []
+    for member, group, value in zip(members, groups, values, strict=True):
+        sums, gain = family.recentre(group, centre - value)
+        parts.append([jnp.where(member, term, 0) for term in (*sums, gain)])
+    weight, total, gain = (reduce(jnp.add, terms) for terms in zip(*parts, strict=True))
+    sums = Sums(weight, total)
+    evidence, draw = gain + family.log_marginal(sums, centre), family.draw(randomness, sums, centre)
+    return jnp.concatenate([evidence, draw]).reshape(2, -1)
 
 
-def merge(family: LeafFamily, first: Group, second: Group) -> Group:
-    """Pool two groups at the value of the heavier, so that no two large terms cancel."""
-    value = jnp.where(first.sums.weight >= second.sums.weight, first.value, second.value)
-    first_sums, first_gain = family.recentre(first.sums, value - first.value)
-    second_sums, second_gain = family.recentre(second.sums, value - second.value)
-    sums = Sums(*map(jnp.add, first_sums, second_sums))
-    return Group(sums, value, first.gain + second.gain + first_gain + second_gain)
-
-
-def candidate_leaves(family: LeafFamily, groups: Sequence[Group]) -> list[list[Group]]:
-    """List the leaves of each state, given the groups below, between and above the cuts."""
-    below, between, above = groups
-    left, right = merge(family, below, between), merge(family, between, above)
-    return [[merge(family, left, above)], [below, right], [left, above]]
-
-
-def log_evidence(family: LeafFamily, leaves: Sequence[Group]) -> Array:
-    """Give the marginal likelihood of a state, relative to the current likelihood."""
-    scores = [leaf.gain + family.log_marginal(leaf.sums, leaf.value) for leaf in leaves]
-    return sum(scores[1:], scores[0])
+def log_evidence(candidates: Array) -> list[Array]:
+    """Give the log evidence of each state."""
+    return [reduce(jnp.add, (candidates[0, i] for i in np.unique(leaves))) for leaves in CANDIDATE]
 
 
 def choose_state(uniform: Array, state: Array, scores: Sequence[Array]) -> Array:
     """Move among three states by a Metropolised Gibbs step (Liu 1996), which favours leaving."""
-    best = jnp.maximum(jnp.maximum(scores[0], scores[1]), scores[2])
-    weights = [jnp.exp(score - best) for score in scores]
-    here, ahead, behind = (_pick(state, weights[turn:] + weights[:turn]) for turn in range(3))
-    go_ahead = ahead / (behind + jnp.maximum(ahead, here))
-    go_behind = behind / (ahead + jnp.maximum(behind, here))
+    here, ahead, behind = (_pick(state, [*scores[turn:], *scores[:turn]]) for turn in range(3))
+    go_ahead = 1 / (jnp.exp(behind - ahead) + jnp.exp(jnp.maximum(here - ahead, 0)))
+    go_behind = 1 / (jnp.exp(ahead - behind) + jnp.exp(jnp.maximum(here - behind, 0)))
     turn = jnp.where(uniform < go_ahead, 1, jnp.where(1 - uniform < go_behind, 2, 0))
     return lax.rem(state + turn, jnp.int32(3))
 
 
 def _pick(state: Array, options: Sequence[Array]) -> Array:
     return jnp.where(state == LEAF, options[0], jnp.where(state == LOWER, options[1], options[2]))
-
-
-def _draw_values(
-    family: LeafFamily, randomness: Array, state: Array, states: list[list[Group]]
-) -> list[Array]:
-    """Draw the leaves of the chosen state, and give the value of each of the three groups."""
-
-    def draw(side: int) -> Array:
-        options = [(*leaves[side].sums, leaves[side].value) for leaves in states]
-        weight, total, value = (_pick(state, parts) for parts in zip(*options, strict=True))
-        return family.draw(randomness[side], Sums(weight, total), value)
-
-    left = draw(0)
-    right = jnp.where(state == LEAF, left, draw(-1))
-    return [left, jnp.where(state == UPPER, left, right), right]
 
 
 def visit_sites(
@@ -82,33 +71,34 @@ def visit_sites(
     `uniforms` is `(tree,)` and `randomness` is `(tree, 2)`. Returns the working rows, the new
     states `(tree,)` and the new values of the groups `(3, tree)`.
     """
+    # A floor that the compiler knew to be 0 would be tested on bytes, and widened at a cost.
+    bounds = jnp.stack([jnp.minimum(sites.slot, 0), *sites.cuts])
+    depths, randomness = depth_of(sites.slot), randomness[:, SIDE]
 
-    def visit(working: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
-        box, rule, floats, randomness = inputs
-        column, depth, state, lower, upper, floor = rule
-        old, log_weights, uniform = floats[:3], floats[3:6], floats[6]
+    def visit(tree: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        working, results = carry
+        codes = bins.select(sites.column, sites.box, depths, tree).astype(jnp.int32)
+        masks = [codes > entry(bounds, group, tree) for group in range(3)]
+        groups = bins.sum_groups(masks, family.row_sums(working))
 
-        codes = bins.select(column, box, depth).astype(jnp.int32)
-        masks = codes > floor, codes > lower, codes > upper
-        sums = bins.sum_groups(masks, family.row_sums(working))
-
-        groups = [Group(sums[i], old[i], 0.0) for i in range(3)]
-        states = candidate_leaves(family, groups)
-        scores = [log_weights[i] + log_evidence(family, states[i]) for i in range(3)]
-        state = choose_state(uniform, state, scores)
-        new = _draw_values(family, randomness, state, states)
+        old = [entry(sites.values, group, tree) for group in range(3)]
+        candidates = weigh_candidates(family, entry(randomness, tree), groups, old)
+        scores = [
+            entry(sites.log_weights, i, tree) + e for i, e in enumerate(log_evidence(candidates))
+        ]
+        state = choose_state(entry(uniforms, tree), entry(sites.state, tree), scores)
+        new = [_pick(state, [candidates[1, leaf] for leaf in leaves]) for leaves in CANDIDATE.T]
         result = lax.optimization_barrier(jnp.stack([*new, state.astype(jnp.float32)]))
 
         change = jnp.zeros_like(working)
         for group, mask in enumerate(masks):
             change = jnp.where(mask, result[group] - old[group], change)
-        return family.advance(working, change), result
+        results = lax.dynamic_update_index_in_dim(
+            results, result, tree, 0, allow_negative_indices=False
+        )
+        return family.advance(working, change), results
 
-    # A floor that the compiler knew to be 0 would be tested on bytes, and widened at a cost.
-    floor = jnp.minimum(sites.slot, 0)
-    boxes = jnp.stack([sites.box.column, sites.box.low, sites.box.high]).transpose(2, 0, 1)
-    rules = jnp.stack([sites.column, depth_of(sites.slot), sites.state, *sites.cuts, floor], 1)
-    floats = jnp.stack([*sites.values, *sites.log_weights, uniforms], 1)
+    start = working, jnp.zeros((len(depths), 4), jnp.float32)
     unroll = ACCELERATOR_UNROLL if bins.accelerated else 1
-    working, results = lax.scan(visit, working, (boxes, rules, floats, randomness), unroll=unroll)
+    working, results = lax.fori_loop(0, len(depths), visit, start, unroll=unroll)
     return working, results[:, 3].astype(jnp.int32), results[:, :3].T

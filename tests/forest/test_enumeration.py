@@ -187,7 +187,9 @@ class LogGammaLeaves:
         return jax.random.exponential(key, (*shape, 32))
 
     def draw(self, randomness, sums, value):
-        variate = jnp.where(jnp.arange(32) < self.shape + sums.weight, randomness, 0).sum()
+        variate = jnp.where(jnp.arange(32) < self.shape + sums.weight[:, None], randomness, 0).sum(
+            1
+        )
         return jnp.log(variate / (self.rate + sums.total * jnp.exp(-value)))
 
 

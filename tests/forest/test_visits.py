@@ -5,7 +5,7 @@ import pytest
 
 from jaxbart import SplitNet
 from jaxbart.forest.leaves import GaussianLeaves
-from jaxbart.forest.visits import Group, candidate_leaves, choose_state, log_evidence
+from jaxbart.forest.visits import choose_state, log_evidence, weigh_candidates
 from tests.monte_carlo import assert_mean
 
 
@@ -30,8 +30,7 @@ def test_log_ratios_match_float64_at_a_million_rows_and_leaves_of_1000_sigma(siz
     def scores(bins, residual):
         masks = [bins.codes[0] > cut for cut in range(3)]
         sums = bins.sum_groups(masks, family.row_sums(bins.pad(residual)))
-        states = candidate_leaves(family, [Group(sums[i], values[i], 0.0) for i in range(3)])
-        return jnp.stack([log_evidence(family, leaves) for leaves in states])
+        return jnp.stack(log_evidence(weigh_candidates(family, jnp.zeros(5), sums, values)))
 
     def naive_leaf(y):
         mode = y.sum() / (len(y) + 1e-6)
