@@ -10,7 +10,7 @@ from jaxbart.forest.sweep import ForestState, StepInfo, init, step
 from jaxbart.forest.trees import Forest
 
 if TYPE_CHECKING:
-    from jaxbart.estimators.regressor import BARTRegressor
+    from jaxbart.estimators.regressor import BARTRegressor, load
 
 __all__ = [
     "BARTRegressor",
@@ -22,16 +22,17 @@ __all__ = [
     "StepInfo",
     "evaluate",
     "init",
+    "load",
     "step",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Import the estimator on first use, so that the core alone does not load scikit-learn."""
-    if name == "BARTRegressor":
-        from jaxbart.estimators.regressor import BARTRegressor
+    if name in ("BARTRegressor", "load"):
+        from jaxbart.estimators import regressor
 
-        return BARTRegressor
+        return getattr(regressor, name)
     raise AttributeError(f"module 'jaxbart' has no attribute {name!r}")
 
 

@@ -16,6 +16,7 @@ from jaxbart.forest.bins import Bins
 from jaxbart.forest.steps import GROUP, Steps, sum_steps
 
 FEW_ROWS = 64  # Rows come in blocks of two sizes, so a new number of rows rarely compiles.
+FEW_RUNS = 16
 BLOCK_ROWS = 1024
 ACCELERATED_BLOCK_ROWS = 8192
 BLOCK_VALUES = 2**25  # Draws times rows in one block, at most.
@@ -38,14 +39,14 @@ class _Runs:
         return cls(jax.device_put(padded), bounds.astype(np.int32), constants.astype(np.float32))
 
 
-@partial(jax.jit, static_argnames="accelerated")
+@partial(jax.jit, static_argnames="batch_size")
 def _sum_runs(
-    steps: Steps, bounds: Array, constants: Array, codes: Array, accelerated: bool
+    steps: Steps, bounds: Array, constants: Array, codes: Array, batch_size: int | None
 ) -> Array:
     sums = lax.map(
-        lambda ends: sum_steps(steps, *ends, codes),
+        lambda ends: sum_steps(steps, ends[0], ends[1], codes),
         (bounds[:-1], bounds[1:]),
-        batch_size=len(constants) if accelerated else None,
+        batch_size=batch_size,
     )
     return sums + constants[:, None]
 
@@ -109,11 +110,15 @@ def _for_blocks(runs: _Runs, bins: Bins, store: Callable[[slice, Array], None]) 
     most = min(most, 2 ** (BLOCK_VALUES // len(runs.constants)).bit_length() // 2)
     size = FEW_ROWS if bins.num_rows <= 4 * FEW_ROWS else max(most, FEW_ROWS)
     codes = np.asarray(bins.codes)
+    # Runs go side by side where one alone is too little work for a kernel.
+    batch_size = len(runs.constants) if bins.accelerated else FEW_RUNS if size == FEW_ROWS else None
 
     def run_block(start: int) -> None:
         block = codes[:, start : start + size]
-        block = np.pad(block, [(0, 0), (0, size - block.shape[1])])
-        sums = _sum_runs(runs.steps, runs.bounds, runs.constants, block, bins.accelerated)
+        block = jax.device_put(
+            np.pad(block, [(0, 0), (0, size - block.shape[1])]), bins.codes.device
+        )
+        sums = _sum_runs(runs.steps, runs.bounds, runs.constants, block, batch_size)
         store(slice(start, start + size), sums)
 
     pool = ThreadPoolExecutor(joblib.cpu_count())

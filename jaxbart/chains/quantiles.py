@@ -42,5 +42,6 @@ def _lower_quantile(means: Array, sds: Array, tail: Array) -> Array:
         return turn + 1, done | close, jnp.where(done, guess, better), low, high
 
     low, high = bracket.min(axis=0), bracket.max(axis=0)
+    start: tuple[Array, ...]
     start = jnp.int32(0), low == high, jnp.clip(ndtri(tail) * spread, low, high), low, high
     return lax.while_loop(lambda c: (c[0] < MAX_ITERATIONS) & ~c[1].all(), refine, start)[2]

@@ -1,13 +1,18 @@
 """Set the priors of a regression from its data (Chipman, George and McCulloch 2010)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, special
 
+from jaxbart.estimators.schema import Schema
+from jaxbart.forest.arguments import check_number
 from jaxbart.models.regression import NoisePrior
 
 BLOCK_VALUES = 2**21  # Entries of X that the linear fit copies at a time.
+LINEAR_FIT_LIMIT = 5000  # Columns; the fit's cost grows with their cube.
+LEVEL_TEST_SIZE = 1e-3
 LEAST_SIGMA = 1e-6  # As a share of the range of y: float32 resolves the fit little further.
 
 
@@ -31,7 +36,10 @@ class Units:
         if offset is None:
             offset = y[0] + np.average(y - y[0], weights=weights / weight)
         fallback = sigma / weight**0.5 if sigma else LEAST_SIGMA * (abs(y[0]) or 1)
-        return cls(float(offset), float(np.ptp(y) or abs(y[0] - offset) or fallback), weight)
+        spread = float(np.ptp(y) or abs(y[0] - offset) or fallback)
+        distance = abs(y[0] - offset) / spread
+        check_number("The distance from offset to y, in ranges of y,", distance, 0, 1e6, True)
+        return cls(float(offset), spread, weight)
 
     @property
     def sigma(self) -> float:
@@ -42,49 +50,92 @@ class Units:
 def noise_prior(guess: float, df: float, quantile: float, is_fixed: bool) -> NoisePrior:
     """Make the prior with `df` degrees of freedom under which P(sigma < `guess`) = `quantile`."""
     scale = guess**2 * special.gammainccinv(df / 2, quantile)
-    return NoisePrior(*np.array([df / 2, scale, guess**2], np.float32), np.bool(is_fixed))
+    return NoisePrior(
+        np.float32(df / 2), np.float32(scale), np.float32(guess**2), np.bool(is_fixed)
+    )
 
 
-def guess_sigma(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
-    """Give the residual sd of a weighted linear fit, or the sd of `y` where there is none."""
-    y = y - np.average(y, weights=weights)
-    squares, freedom = weights @ y**2, len(y) - 1
-    low, high = np.fmin.reduce(X), np.fmax.reduce(X)
-    (varying,) = np.nonzero(high > low)
-    if 0 < len(varying) < freedom:
-        explained, rank = _linear_fit(X, varying, low[varying], high[varying], y, weights)
-        squares, freedom = max(squares - explained, 0), freedom - rank
-    return max(float(np.sqrt(squares / max(freedom, 1))), LEAST_SIGMA)
+def study_features(
+    X: np.ndarray, schema: Schema, y: np.ndarray, weights: np.ndarray
+) -> tuple[float, dict[int, np.ndarray]]:
+    """Give a guess at sigma from a linear fit, and the level scores of each category."""
+    sizes = {j: len(f.levels) for j, f in enumerate(schema.features) if f.kind == "category"}
+    numeric = [j for j in range(X.shape[1]) if j not in sizes]
+    residuals, guess = linear_fit(X, numeric, y, weights)
+    return guess, {j: level_scores(X[:, j], n, residuals, weights) for j, n in sizes.items() if n}
 
 
-def _linear_fit(
+def linear_fit(
+    X: np.ndarray, columns: Sequence[int], y: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Regress `y` on `columns` of `X`, and give the residuals and their standard deviation.
+
+    Missing and infinite values count as the column's mean. With too many columns for a fit,
+    only the mean of `y` is taken out.
+    """
+    residuals, freedom = y - np.average(y, weights=weights), len(y) - 1
+    finite = np.isfinite(X)
+    low, high = X.min(0, initial=np.inf, where=finite), X.max(0, initial=-np.inf, where=finite)
+    used = np.array([column for column in columns if high[column] > low[column]], int)
+    if 0 < len(used) < freedom and len(used) <= LINEAR_FIT_LIMIT:
+        freedom -= _take_out_columns(X, used, low[used], high[used], residuals, weights)
+    return residuals, max(float(np.sqrt(weights @ residuals**2 / max(freedom, 1))), LEAST_SIGMA)
+
+
+def _take_out_columns(
     X: np.ndarray,
     columns: np.ndarray,
     low: np.ndarray,
     high: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
-) -> tuple[float, int]:
-    """Give the sum of squares that `columns` explain, and their rank. Missing is the mean."""
+) -> int:
+    """Subtract the weighted least-squares fit from the centred `y`; give the columns' rank."""
     size = max(BLOCK_VALUES // len(columns), 1)
     blocks = [slice(start, start + size) for start in range(0, len(y), size)]
 
-    def scaled(rows: slice) -> np.ndarray:
-        return (X[rows, columns] / 2 - low / 2) / (high / 2 - low / 2)
+    def design(rows: slice, centre: np.ndarray | float) -> np.ndarray:
+        block = (X[rows, columns] / 2 - low / 2) / (high / 2 - low / 2) - centre
+        return np.where(np.isfinite(block), block, 0)
 
-    totals = np.zeros((2, len(columns)))
-    for rows in blocks:
-        block = scaled(rows)
-        totals += [weights[rows] @ np.nan_to_num(block), weights[rows] @ ~np.isnan(block)]
+    present = sum(weights[rows] @ np.isfinite(X[rows, columns]) for rows in blocks)
+    centre = sum(weights[rows] @ design(rows, 0) for rows in blocks) / present
     gram, moments = np.zeros((len(columns), len(columns))), np.zeros(len(columns))
     for rows in blocks:
         root = np.sqrt(weights[rows])
-        block = np.nan_to_num(scaled(rows) - totals[0] / totals[1]) * root[:, None]
+        block = design(rows, centre) * root[:, None]
         gram += block.T @ block
         moments += (root * y[rows]) @ block
 
     # A pivoted Cholesky factor stops at the columns that the others already span.
-    norms = np.sqrt(np.diag(gram))
+    norms, slopes = np.sqrt(np.diag(gram)), np.zeros(len(columns))
     factor, pivots, rank, _ = linalg.lapack.dpstrf(gram / np.outer(norms, norms), tol=1e-10)
-    kept = (moments / norms)[pivots[:rank] - 1]
-    return float(np.sum(linalg.solve_triangular(factor[:rank, :rank], kept, "T") ** 2)), rank
+    kept = pivots[:rank] - 1
+    slopes[kept] = linalg.cho_solve((factor[:rank, :rank], False), (moments / norms)[kept])
+    for rows in blocks:
+        y[rows] -= design(rows, centre) @ (slopes / norms)
+    return rank
+
+
+def level_scores(
+    levels: np.ndarray, num_levels: int, residuals: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Give the shrunken mean residual of each level and then of missing values; 0 if in doubt.
+
+    Trees that cut levels in this order find effects among hundreds of levels. They would fit
+    noise as readily, so the levels must differ by an F test, and a level is scored only if more
+    than half the variance of its mean is signal. An identifier gets no scores.
+    """
+    cells = np.nan_to_num(levels, nan=num_levels).astype(int)
+    mass = np.bincount(cells, weights, num_levels + 1)
+    means = np.bincount(cells, weights * residuals, len(mass)) / np.where(mass > 0, mass, 1)
+    between_df, within_df = np.count_nonzero(mass) - 1, len(cells) - np.count_nonzero(mass)
+    if min(between_df, within_df) == 0:
+        return np.zeros(len(mass))
+    between = mass @ means**2 / between_df
+    within = max(weights @ (residuals - means[cells]) ** 2 / within_df, LEAST_SIGMA**2)
+    if special.fdtrc(between_df, within_df, between / within) > LEVEL_TEST_SIZE:
+        return np.zeros(len(mass))
+    effect_variance = (between - within) * between_df / (mass.sum() - mass @ mass / mass.sum())
+    reliability = effect_variance * mass / (effect_variance * mass + within)
+    return np.where(reliability > 0.5, reliability * means, 0)

@@ -1,31 +1,61 @@
-"""Turn a user's rows, outcomes and weights into float64 arrays, or say what is wrong."""
+"""Turn a user's outcomes, weights, offsets and seeds into NumPy's forms, or say what is wrong."""
 
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
+from sklearn.utils.validation import check_array, column_or_1d
 
-
-def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> np.ndarray:
-    """Give `X` as a matrix with NaN where missing; `reset` learns the number and names."""
-    return validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan")
+from jaxbart.estimators.cells import is_missing
+from jaxbart.forest.arguments import check_count
 
 
 def check_outcome(y: Any, num_rows: int) -> np.ndarray:
-    """Give `y` as a finite vector. A single column counts as one."""
+    """Give `y` as a finite vector."""
     if y is None:
         raise ValueError("BARTRegressor requires y to be passed, but the target y is None.")
-    return _finite_vector("y", column_or_1d(_as_floats("y", y), warn=True), num_rows)
+    if np.isscalar(y):
+        raise ValueError(f"y must hold one number per row; got {y!r}.")
+    return check_vector("y", y, num_rows)
 
 
 def check_weights(weights: Any, num_rows: int) -> np.ndarray:
     """Give `sample_weight` as a finite vector with no negative entry; ones if it is None."""
-    if weights is None or np.isscalar(weights):
-        weights = np.full(num_rows, 1.0 if weights is None else weights)
-    weights = _finite_vector("sample_weight", _as_floats("sample_weight", weights), num_rows)
+    weights = check_vector("sample_weight", 1.0 if weights is None else weights, num_rows)
     refuse_rows("sample_weight is negative", weights < 0)
     return weights
+
+
+def check_noise_scale(weights: Any, num_rows: int) -> np.ndarray:
+    """Give the noise standard deviations of new observations with `weights`, in units of sigma."""
+    weights = check_weights(weights, num_rows)
+    refuse_rows("A new observation has no finite variance: sample_weight is zero", weights == 0)
+    return weights**-0.5
+
+
+def check_seed(random_state: Any) -> np.random.Generator:
+    """Give a generator from None, an integer or a NumPy generator of either kind."""
+    if not isinstance(random_state, np.random.Generator | np.random.RandomState | None):
+        check_count("random_state", random_state, 0)
+    return np.random.default_rng(random_state)
+
+
+def check_vector(name: str, values: Any, num_rows: int) -> np.ndarray:
+    """Give one finite float64 per row, from a vector, a single column or a scalar."""
+    try:
+        values = np.full(num_rows, values) if np.isscalar(values) else np.asarray(values)
+        if values.dtype == object:
+            values = np.where(np.vectorize(is_missing, [bool])(values), np.nan, values)
+        if values.dtype.kind in "mM":
+            raise ValueError("it holds dates or durations.")
+        values = check_array(values, dtype=np.float64, ensure_2d=False, ensure_all_finite=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold one number per row: {error}") from None
+    if values.shape not in ((num_rows,), (num_rows, 1)):
+        raise ValueError(f"X has {num_rows} rows, but {name} has shape {values.shape}.")
+    if values.ndim == 2:
+        values = column_or_1d(values, warn=name == "y")
+    refuse_rows(f"{name} is NaN or infinity", ~np.isfinite(values))
+    return values
 
 
 def refuse_rows(fault: str, is_bad: np.ndarray) -> None:
@@ -37,17 +67,3 @@ def refuse_rows(fault: str, is_bad: np.ndarray) -> None:
             f"{fault} in {len(rows)} of {len(is_bad)} rows (counting from 0: {listed}). "
             "Correct or drop them."
         )
-
-
-def _as_floats(name: str, values: Any) -> np.ndarray:
-    try:
-        return check_array(values, dtype=np.float64, ensure_2d=False, ensure_all_finite=False)
-    except ValueError as error:
-        raise ValueError(f"{name} must hold one number per row: {error}") from None
-
-
-def _finite_vector(name: str, values: np.ndarray, num_rows: int) -> np.ndarray:
-    if values.shape != (num_rows,):
-        raise ValueError(f"X has {num_rows} rows, but {name} has shape {values.shape}.")
-    refuse_rows(f"{name} is NaN or infinity", ~np.isfinite(values))
-    return values

@@ -1,21 +1,32 @@
 """The scikit-learn estimator for regression."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.driver import Schedule, run_chains
 from jaxbart.chains.prediction import Predictor
-from jaxbart.chains.quantiles import central_interval
-from jaxbart.estimators.calibration import LEAST_SIGMA, Units, guess_sigma, noise_prior
-from jaxbart.estimators.inputs import check_outcome, check_rows, check_weights, refuse_rows
+from jaxbart.estimators import files
+from jaxbart.estimators.calibration import LEAST_SIGMA, Units, noise_prior, study_features
+from jaxbart.estimators.inputs import (
+    check_noise_scale,
+    check_outcome,
+    check_seed,
+    check_vector,
+    check_weights,
+)
+from jaxbart.estimators.limits import check_stored_trees
+from jaxbart.estimators.posterior import Posterior
+from jaxbart.estimators.schema import Schema
+from jaxbart.estimators.tables import read_table
 from jaxbart.forest.arguments import check_choice, check_count, check_number
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import DEFAULT_MAX_DEPTH, ForestPrior
@@ -74,6 +85,9 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
         Draws of the noise standard deviation of a row with weight 1.
     offset_ : float
     split_net_ : SplitNet
+    n_features_in_ : int
+    feature_names_in_ : ndarray, shape (feature,)
+        Only after a fit on a table.
 
     Examples
     --------
@@ -132,50 +146,71 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
         self.progress = progress
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Sample the posterior.
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+    ) -> Self:
+        """Sample the posterior. A fit that fails or is interrupted changes nothing.
 
         Parameters
         ----------
-        X : array_like, shape (row, feature)
-            Numbers, with NaN where missing.
+        X : array_like or pandas, Polars or Arrow table, shape (row, feature)
+            Numbers, booleans, text, categories and dates, any of which may be missing.
         y : array_like, shape (row,)
         sample_weight : array_like, shape (row,), optional
             Row `i` has noise variance `sigma**2 / sample_weight[i]`. Zero drops a row.
+        offset : array_like, shape (row,), optional
+            A known term in the mean of each row. Predictions then need one too.
 
         Returns
         -------
         self
         """
         schedule = self._check_settings()
-        seed = _generator(self.random_state).integers(2**32, size=2, dtype=np.uint32)
-        fitted = clone(self)  # A fit that fails or is interrupted leaves `self` as it was.
-        X = check_rows(fitted, X, reset=True)
-        y, weights = check_outcome(y, len(X)), check_weights(sample_weight, len(X))
+        seed = check_seed(self.random_state).integers(2**32, size=2, dtype=np.uint32)
+        table = read_table(X)
+        y, weights = check_outcome(y, table.num_rows), check_weights(sample_weight, table.num_rows)
+        if offset is not None:
+            y = y - check_vector("offset", offset, table.num_rows)
         if not weights.any():
             raise ValueError("sample_weight is zero for all rows, so there is nothing to fit.")
-        if not weights.all():
-            X, y, weights = (array[weights > 0] for array in (X, y, weights))
+        rows = slice(None) if weights.all() else weights > 0
+        schema, X = Schema.learn(table, rows)
+        units = Units.create(y[rows], weights[rows], self.offset, self.sigma)
+        target, weights = (y[rows] - units.offset) / units.spread, weights[rows] / units.weight
 
-        net = SplitNet.from_data(X, self.cutpoints)
-        units = Units.create(y, weights, self.offset, self.sigma)
-        model = self._build_model(net, X, (y - units.offset) / units.spread, weights, units)
-        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+        guess, categories = study_features(X, schema, target, weights)
+        net = SplitNet.from_data(X, self.cutpoints, categories)
+        priors = self._forest_prior(net), self._noise_prior(guess, units)
+        model = regression.Regression.padded(net.encode(X), target, weights, *priors)
+        key = jax.random.wrap_key_data(jax.device_put(seed), impl="threefry2x32")
         forests, noise_variance = run_chains(
             SAMPLER, key, model, schedule, vectorised=model.bins.accelerated, progress=self.progress
         )
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update({name: x for name, x in vars(fitted).items() if name.endswith("_in_")})
-        self.split_net_, self.offset_ = net, units.offset
-        self.sigma_ = np.sqrt(noise_variance, dtype=np.float64) * units.sigma
+        sigma = np.sqrt(noise_variance, dtype=np.float64) * units.sigma
         if self.sigma is not None:
-            self.sigma_[:] = self.sigma
-        self._spread, self._predictor = units.spread, Predictor(forests)
-        return self
+            sigma[:] = self.sigma
+        return self._adopt(
+            Posterior(
+                schema,
+                net,
+                Predictor(forests),
+                sigma,
+                units.offset,
+                units.spread,
+                offset is not None,
+            )
+        )
 
     def _check_settings(self) -> Schedule:
         """Check the settings that `ForestPrior` and `SplitNet` do not."""
         schedule = Schedule.create(self.num_chains, self.num_warmup, self.num_draws, self.thin)
+        check_count("num_trees", self.num_trees, 1)
+        check_stored_trees(schedule.num_chains * schedule.num_draws * int(self.num_trees))
         check_number("k", self.k, 1e-6, 1e6)
         check_number("sigma_df", self.sigma_df, 0, 1e15)
         check_number("sigma_quantile", self.sigma_quantile, 0, 1)
@@ -186,10 +221,8 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
             check_number("sigma", self.sigma, 0, np.inf)
         return schedule
 
-    def _build_model(
-        self, net: SplitNet, X: np.ndarray, target: np.ndarray, weights: np.ndarray, units: Units
-    ) -> regression.Regression:
-        forest_prior = ForestPrior.create(
+    def _forest_prior(self, net: SplitNet) -> ForestPrior:
+        return ForestPrior.create(
             net,
             num_trees=self.num_trees,
             scale=1 / (2 * self.k),
@@ -200,42 +233,44 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
             sparse=self.sparse,
             concentration=self.concentration,
         )
-        weights = weights / units.weight
-        check_number("The distance from offset to y, in ranges of y,", abs(target[0]), 0, 1e6, True)
-        if self.sigma is None:
-            guess = guess_sigma(X, target, weights)
-        else:
+
+    def _noise_prior(self, guess: float, units: Units) -> regression.NoisePrior:
+        if self.sigma is not None:
             guess = self.sigma / units.sigma
             check_number("sigma, as a share of the range of y,", guess, LEAST_SIGMA / 1e3, 1e15)
-        noise = noise_prior(guess, self.sigma_df, self.sigma_quantile, self.sigma is not None)
+        return noise_prior(guess, self.sigma_df, self.sigma_quantile, self.sigma is not None)
 
-        bins = net.encode(X).with_padding()
-        target, row_weights = (
-            np.pad(rows.astype(np.float32), (0, bins.width - len(X))) for rows in (target, weights)
-        )
-        given = np.float32(1) if np.ptp(weights) == 0 else row_weights
-        return jax.device_put(regression.Regression(bins, target, given, forest_prior, noise))
+    def _adopt(self, posterior: Posterior) -> Self:
+        features = posterior.schema.features
+        self._posterior, self.split_net_ = posterior, posterior.net
+        self.sigma_, self.offset_ = posterior.sigma.copy(), posterior.offset
+        self.n_features_in_ = len(features)
+        self.__dict__.pop("feature_names_in_", None)
+        if posterior.schema.is_named:
+            self.feature_names_in_ = np.array([feature.name for feature in features], object)
+        return self
 
-    def _encode(self, X: ArrayLike) -> Bins:
+    def _new_rows(self, X: Any, offset: ArrayLike | None) -> tuple[Bins, np.ndarray]:
         check_is_fitted(self)
-        return self.split_net_.encode(check_rows(self, X, reset=False))
-
-    def _to_outcome(self, values: np.ndarray) -> np.ndarray:
-        """Convert values of the forest to the units of `y`, in place."""
-        values *= self._spread
-        values += self.offset_
-        return values
+        if offset is None and self._posterior.has_row_offset:
+            raise ValueError("The model was fitted with an offset. Pass one here too, or offset=0.")
+        matrix = self._posterior.schema.to_matrix(read_table(X), type(self).__name__)
+        offsets = check_vector("offset", 0.0 if offset is None else offset, len(matrix))
+        return self._posterior.net.encode(matrix), offsets
 
     def predict(
-        self, X: ArrayLike, return_std: bool = False
+        self, X: Any, return_std: bool = False, *, offset: ArrayLike | None = None
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Give the posterior mean of `y`.
 
         Parameters
         ----------
-        X : array_like, shape (row, feature)
+        X : array_like or table, shape (row, feature)
+            A table's columns are matched by name, and others are ignored.
         return_std : bool
             Whether to add the standard deviation of a new observation with weight 1.
+        offset : array_like, shape (row,), optional
+            A known term in the mean of each row.
 
         Returns
         -------
@@ -243,34 +278,30 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
         std : ndarray, shape (row,)
             Only with `return_std`.
         """
-        bins = self._encode(X)
-        mean = self._to_outcome(self._predictor.mean(bins))
-        if not return_std:
-            return mean
-        (variance,) = self._predictor.summarise(
-            bins, 1, lambda draws: np.asarray(draws).var(axis=0, keepdims=True, dtype=np.float64)
-        )
-        return mean, self._spread * np.sqrt(variance + np.mean((self.sigma_ / self._spread) ** 2))
+        bins, offsets = self._new_rows(X, offset)
+        mean = self._posterior.mean(bins, offsets)
+        return (mean, self._posterior.observation_sd(bins)) if return_std else mean
 
-    def predict_draws(self, X: ArrayLike) -> np.ndarray:
-        """Give posterior draws of the mean function, of shape `(chain, draw, row)`."""
-        bins = self._encode(X)
-        draws = self._predictor.summarise(bins, self.sigma_.size, lambda draws: draws)
-        return self._to_outcome(draws).reshape(*self.sigma_.shape, -1)
+    def predict_draws(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
+        """Give `(chain, draw, row)` draws of the mean function; arguments as for `predict`."""
+        bins, offsets = self._new_rows(X, offset)
+        return self._posterior.draws(bins, offsets)
 
     def predict_interval(
         self,
-        X: ArrayLike,
+        X: Any,
         level: float = 0.9,
         kind: str = "observation",
         *,
         sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> np.ndarray:
         """Give central posterior intervals. No random numbers are used.
 
         Parameters
         ----------
-        X : array_like, shape (row, feature)
+        X, offset
+            As for `predict`.
         level : float
             The probability that each interval holds.
         kind : {"observation", "mean"}
@@ -284,27 +315,24 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
         """
         check_number("level", level, 0, 1)
         check_choice("kind", kind, ("observation", "mean"))
-        bins, tail = self._encode(X), (1 - level) / 2
-        sigma = (self.sigma_.ravel() / self._spread).astype(np.float32)
-
-        def summary(draws: jax.Array, scale: np.ndarray) -> Any:
-            if kind == "mean":
-                return np.quantile(np.sort(np.asarray(draws).T), [tail, 1 - tail], axis=1)
-            return central_interval(draws, sigma, scale, np.float32(tail))
-
-        scale = _noise_scale(sample_weight, bins.num_rows).astype(np.float32)
-        return self._to_outcome(self._predictor.summarise(bins, 2, summary, scale)).T
+        bins, offsets = self._new_rows(X, offset)
+        scale = None if kind == "mean" else check_noise_scale(sample_weight, bins.num_rows)
+        return self._posterior.interval(bins, offsets, level, scale)
 
     def sample_predictive(
-        self, X: ArrayLike, *, sample_weight: ArrayLike | None = None, random_state: Any = None
+        self,
+        X: Any,
+        *,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        random_state: Any = None,
     ) -> np.ndarray:
         """Draw a new observation at each row for each posterior draw.
 
         Parameters
         ----------
-        X : array_like, shape (row, feature)
-        sample_weight : array_like, shape (row,), optional
-            The weights of the new observations; 1 by default.
+        X, sample_weight, offset
+            As for `predict_interval`.
         random_state : int, Generator or RandomState, optional
             The seed of the noise; fresh by default.
 
@@ -312,34 +340,34 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
         -------
         ndarray, shape (chain, draw, row)
         """
-        generator, samples = _generator(random_state), self.predict_draws(X)
-        scale = _noise_scale(sample_weight, samples.shape[-1])
-        for index, sigma in np.ndenumerate(self.sigma_):
+        generator, samples = check_seed(random_state), self.predict_draws(X, offset=offset)
+        scale = check_noise_scale(sample_weight, samples.shape[-1])
+        for index, sigma in np.ndenumerate(self._posterior.sigma):
             samples[index] += sigma * scale * generator.standard_normal(len(scale))
         return samples
-
-    def _draw_and_feature(self) -> np.ndarray:
-        """Give each stored split's index in a flat `(chain, draw, feature)` array."""
-        check_is_fitted(self)
-        forests = self._predictor.forests
-        feature = self.split_net_.feature_of_column[forests.column]
-        return forests.forest_of_split * self.n_features_in_ + feature
 
     @property
     def split_counts_(self) -> np.ndarray:
         """The number of splits on each feature, of shape `(chain, draw, feature)`."""
-        index = self._draw_and_feature()
-        counts = np.bincount(index, minlength=self.sigma_.size * self.n_features_in_)
-        return counts.reshape(*self.sigma_.shape, -1)
+        check_is_fitted(self)
+        return self._posterior.split_counts()
 
     @property
     def inclusion_probabilities_(self) -> np.ndarray:
         """The share of draws that split on each feature, of shape `(feature,)`."""
-        used = np.unique(self._draw_and_feature()) % self.n_features_in_
-        return np.bincount(used, minlength=self.n_features_in_) / self.sigma_.size
+        check_is_fitted(self)
+        return self._posterior.inclusion_probabilities()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which `jaxbart.load` opens. It holds no rows."""
+        check_is_fitted(self)
+        settings = self.get_params()
+        if isinstance(self.random_state, np.random.Generator | np.random.RandomState):
+            settings["random_state"] = None  # It has moved on, and would not repeat the fit.
+        files.write(path, "BARTRegressor", settings, self._posterior)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_predictor")
+        return hasattr(self, "_posterior")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -347,13 +375,9 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
         return tags
 
 
-def _generator(random_state: Any) -> np.random.Generator:
-    if not isinstance(random_state, np.random.Generator | np.random.RandomState | None):
-        check_count("random_state", random_state, 0)
-    return np.random.default_rng(random_state)
-
-
-def _noise_scale(sample_weight: ArrayLike | None, num_rows: int) -> np.ndarray:
-    weights = check_weights(sample_weight, num_rows)
-    refuse_rows("A new observation has no finite variance: sample_weight is zero", weights == 0)
-    return weights**-0.5
+def load(path: str | os.PathLike[str]) -> BARTRegressor:
+    """Open a model written by `save`. Loading runs no code from the file."""
+    estimator, settings, posterior = files.read(path)
+    if estimator != "BARTRegressor" or settings.keys() - BARTRegressor().get_params().keys():
+        raise ValueError(f"{path} holds a {estimator} from a newer jaxbart. Upgrade to open it.")
+    return BARTRegressor(**settings)._adopt(posterior)

@@ -24,7 +24,8 @@ class Box:
     A row is inside if `low <= code[column] <= high` at every level. Each level already
     includes what the levels above say about its column, so the cuts left there are `low` to
     `high - 1`, and a column that is used up has `low == high` at exactly one level. Levels at
-    or past the node's depth are unbounded. Only nodes that may split need a box.
+    or past the node's depth hold every code from 1 up.
+    Only nodes that may split need a box.
     """
 
     column: Array
@@ -35,7 +36,7 @@ class Box:
     def root(cls, forest: Forest) -> "Box":
         """Make the box that holds every row."""
         zeros = jnp.zeros((max(forest.max_depth - 1, 1), forest.num_trees), jnp.int32)
-        return cls(zeros, zeros, zeros + UNBOUNDED)
+        return cls(zeros, zeros + 1, zeros + UNBOUNDED)
 
     def _levels(self) -> Array:
         return jnp.arange(len(self.column), dtype=jnp.int32)[:, None]
@@ -45,7 +46,7 @@ class Box:
         kept = self._levels() < depth
         return Box(
             jnp.where(kept, self.column, 0),
-            jnp.where(kept, self.low, 0),
+            jnp.where(kept, self.low, 1),
             jnp.where(kept, self.high, UNBOUNDED),
         )
 

@@ -178,7 +178,7 @@ def _split_probs(kind: str, prob: float | None, decay: float, max_depth: int) ->
 
 def _log_proportions(proportions: ArrayLike | None, num_features: int) -> np.ndarray:
     weights = np.ones(num_features) if proportions is None else np.asarray(proportions, float)
-    if weights.shape != (num_features,) or not (0 <= weights.min() and 0 < weights.sum() < np.inf):
+    if weights.shape != (num_features,) or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
         raise ValueError(
             f"proportions needs {num_features} finite numbers, one per feature, none negative "
             f"and not all zero; got {proportions!r}."

@@ -15,9 +15,9 @@ from jax.scipy.special import logsumexp
 
 from jaxbart.forest.boxes import Box, fold_splits
 from jaxbart.forest.columns import ColumnTable, Room
-from jaxbart.forest.variates import log_gamma_variates
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.trees import Forest
+from jaxbart.forest.variates import log_gamma_variates
 
 GRID_SIZE = 32  # Candidates for the concentration in one update.
 COUNT_BLOCK = 32  # Factors of the rising factorials taken at a time.
@@ -93,6 +93,7 @@ def _open_times(
         )
 
     no_mass = jnp.zeros_like(table.log_mass)
+    start: tuple[Array, ...]
     start = jnp.int32(0), no_mass.astype(jnp.int32), jnp.zeros_like(table.tier_log_mass), no_mass
     _, counts, tier_times, closed_times = fold_splits(forest, prior.num_cuts, add_split, start)
 
@@ -104,8 +105,8 @@ def _open_times(
     # Gather each feature's columns; the index past the end pads the shorter lists.
     columns = prior.columns_of_feature
     counts = counts.at[columns].get(mode="fill", fill_value=0).sum(axis=0, dtype=jnp.int32)
-    log_times = (log_times + prior.log_column_share).at[columns]
-    return counts, logsumexp(log_times.get(mode="fill", fill_value=-jnp.inf), axis=0)
+    shared = (log_times + prior.log_column_share).at[columns]
+    return counts, logsumexp(shared.get(mode="fill", fill_value=-jnp.inf), axis=0)
 
 
 def _draw_concentration(key: Array, concentration: Array, counts: Array, log_rates: Array) -> Array:

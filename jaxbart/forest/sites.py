@@ -98,7 +98,7 @@ def choose_sites(bits: Array, forest: Forest, prior: ForestPrior, table: ColumnT
 
 def apply_sites(forest: Forest, sites: Sites, state: Array, values: Array) -> Forest:
     """Put each site in `state`, with the `(3, tree)` leaf `values` of its groups."""
-    cut = jnp.where(state == LEAF, 0, jnp.where(state == LOWER, *sites.cuts))
+    cut = jnp.where(state == LEAF, 0, jnp.where(state == LOWER, sites.cuts[0], sites.cuts[1]))
     left = jnp.where(state == LEAF, sites.slot, 2 * sites.slot)
     return replace(
         forest,

@@ -17,7 +17,7 @@ from jaxbart.forest.bins import Bins, padded_size
 
 NUM_CUTS = 254  # The most that codes of one byte allow, beside the code for padding.
 NUM_GRID_CUTS = 54  # Of those, how many "auto" spends on long tails.
-CUT_LIMIT = 2**24
+NUM_ORDERS = 7  # Shuffled orders of a category's levels.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class FeatureNet:
         Increasing. A value falls in the cell numbered by the cutpoints below it, and a missing
         value in one more cell after those.
     codes : ndarray, shape (column, cut + 2)
-        The code of each cell in each of the feature's columns, from 1 up.
+        The code of each cell in each of the feature's columns, from 1 up. If no value was
+        missing when the net was made, a missing one gets the code of the median row.
     """
 
     cutpoints: np.ndarray
@@ -38,13 +39,47 @@ class FeatureNet:
 
     @classmethod
     def ordered(cls, cutpoints: np.ndarray, values: np.ndarray) -> "FeatureNet":
-        """Cut a number. If none of `values` is missing, a missing value counts as their median."""
-        cells = np.arange(1, len(cutpoints) + 2)
-        missing = np.isnan(values)
+        """Cut a number. Missing `values` are lowest in one column and highest in another."""
+        cells, missing = np.arange(1, len(cutpoints) + 2), np.isnan(values)
         if missing.any() and not missing.all():
             return cls(cutpoints, np.array([[*cells + 1, 1], [*cells, len(cells) + 1]]))
-        usual = np.median(values) if not missing.all() else 0.0
-        return cls(cutpoints, np.append(cells, cells[np.searchsorted(cutpoints, usual)])[None])
+        middle = np.partition(values, len(values) // 2)[len(values) // 2] if len(values) else 0
+        usual = 1 if missing.all() else cells[np.searchsorted(cutpoints, middle)]
+        return cls(cutpoints, np.append(cells, usual)[None])
+
+    @classmethod
+    def categorical(cls, values: np.ndarray, scores: np.ndarray) -> "FeatureNet":
+        """Cut level numbers in shuffled orders, and in the order of `scores` unless all tie.
+
+        `scores` has one entry per level, and a last one for missing values, which are one more
+        level if `values` has any.
+        """
+        num_levels = len(scores) - 1
+        if not np.isin(values[~np.isnan(values)], np.arange(num_levels)).all():
+            raise ValueError(
+                f"A category with {num_levels} levels must hold 0 to {num_levels - 1}."
+            )
+        counts = np.bincount(
+            np.nan_to_num(values, nan=num_levels).astype(int), minlength=len(scores)
+        )
+        size = num_levels + (counts[-1] > 0)
+        # A fixed integer hash, so that the prior is the same with any version of NumPy.
+        keys = np.arange(1, NUM_ORDERS * size + 1, dtype=np.uint64).reshape(NUM_ORDERS, size)
+        for _ in range(3):
+            keys = (keys ^ keys >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
+        if size <= NUM_ORDERS:
+            np.fill_diagonal(keys, 0)  # Each level leads one order, so one cut sets it apart.
+        orders = list(keys[: size if size > 2 else 1])
+        if size > 2 and np.ptp(scores[:size]) > 0:
+            orders.append(scores[:size])
+
+        def column(order: np.ndarray) -> np.ndarray:
+            codes = 1 + np.unique(order, return_inverse=True)[1]
+            rows_up_to = np.cumsum(np.bincount(codes, counts[:size], minlength=2))
+            usual = np.searchsorted(rows_up_to, rows_up_to[-1] / 2).clip(min=1)
+            return codes if counts[-1] else np.append(codes, usual)
+
+        return cls(np.arange(num_levels - 1) + 0.5, np.array([column(o) for o in orders]))
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Give the `(column, row)` codes of `values`."""
@@ -70,7 +105,12 @@ class SplitNet:
     features: tuple[FeatureNet, ...]
 
     @classmethod
-    def from_data(cls, X: ArrayLike, cutpoints: str | Sequence[ArrayLike] = "auto") -> "SplitNet":
+    def from_data(
+        cls,
+        X: ArrayLike,
+        cutpoints: str | Sequence[ArrayLike] = "auto",
+        categories: Mapping[int, ArrayLike] | None = None,
+    ) -> "SplitNet":
         """Place cutpoints for the rows `X`.
 
         Parameters
@@ -81,6 +121,10 @@ class SplitNet:
             "observed" cuts halfway between all neighbouring values. "quantile" keeps up to 254
             of those cuts, at even ranks. "grid" spaces 254 evenly over the range. "auto" is
             "quantile" with 54 of its cuts at even distances, to resolve long tails.
+        categories : mapping from feature to array_like of shape (level + 1,), optional
+            The features that hold level numbers from 0, each with a score for every level and
+            then for missing values. Trees cut the levels in shuffled orders and in the order of
+            the scores. Give equal scores if nothing is known.
 
         Returns
         -------
@@ -92,7 +136,14 @@ class SplitNet:
             lists = [place_cutpoints(values, cutpoints) for values in X.T]
         else:
             lists = _given_cutpoints(cutpoints, X.shape[1])
-        return cls(tuple(map(FeatureNet.ordered, lists, X.T)))
+        scores = categories or {}
+        features = (
+            FeatureNet.categorical(values, np.asarray(scores[j], float))
+            if j in scores
+            else FeatureNet.ordered(lists[j], values)
+            for j, values in enumerate(X.T)
+        )
+        return cls(tuple(features))
 
     @property
     def cutpoints(self) -> list[np.ndarray]:
@@ -109,8 +160,8 @@ class SplitNet:
         """The feature that each column belongs to."""
         return np.repeat(np.arange(len(self.features)), [len(f.codes) for f in self.features])
 
-    def codes(self, X: ArrayLike) -> np.ndarray:
-        """Give the `(column, padded row)` codes of `X` on the host."""
+    def encode(self, X: ArrayLike) -> Bins:
+        """Bin the `(row, feature)` array `X`, and put it on JAX's default device."""
         X, num_cuts = _as_matrix(X), self.num_cuts
         if X.shape[1] != len(self.features):
             raise ValueError(f"X has {X.shape[1]} features; the net has {len(self.features)}.")
@@ -119,13 +170,8 @@ class SplitNet:
         for feature, values in zip(self.features, X.T, strict=True):
             codes[start : start + len(feature.codes), : len(X)] = feature.encode(values)
             start += len(feature.codes)
-        return codes
-
-    def encode(self, X: ArrayLike) -> Bins:
-        """Bin the `(row, feature)` array `X`, and put it on JAX's default device."""
-        X = _as_matrix(X)
-        codes = jax.device_put(self.codes(X))
-        return Bins(codes, len(X), accelerated=codes.device.platform != "cpu")
+        placed = jax.device_put(codes)
+        return Bins(placed, len(X), accelerated=placed.device.platform != "cpu")
 
 
 def place_cutpoints(values: np.ndarray, method: str) -> np.ndarray:

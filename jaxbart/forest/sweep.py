@@ -168,7 +168,8 @@ def sweep(
         )
         moved, was_leaf, is_leaf = new != sites.state, sites.state == LEAF, new == LEAF
         kinds = jnp.stack([was_leaf, is_leaf, ~was_leaf & ~is_leaf])
-        accepted = StepInfo(*jnp.sum(moved & kinds, axis=1, dtype=jnp.int32), inner_shifts)
+        grows, prunes, twig_shifts = jnp.sum(moved & kinds, axis=1, dtype=jnp.int32)
+        accepted = StepInfo(grows, prunes, twig_shifts, inner_shifts)
         return forest, working, jax.tree.map(jnp.add, info, accepted)
 
     start = state.forest, family.to_working(bins.pad(state.fit)), StepInfo(*[jnp.int32(0)] * 4)
@@ -185,5 +186,5 @@ def sweep(
 
 
 def _only_if(due: Array, update: Callable[[Carry], Carry], carry: Carry) -> Carry:
-    """Apply `update` if `due`. Under `vmap` a loop is skipped when no chain needs it; `cond` not."""
+    """Apply `update` if `due`. Unlike `cond`, a loop is skipped under `vmap` if none is due."""
     return lax.fori_loop(0, due.astype(jnp.int32), lambda _, carry: update(carry), carry)

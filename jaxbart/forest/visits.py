@@ -19,7 +19,7 @@ from jaxbart.forest.trees import depth_of, entry
 
 ACCELERATOR_UNROLL = 10  # Visits per loop iteration, so that they launch as one graph.
 CANDIDATE = np.array([[0, 0, 0], [1, 2, 2], [3, 3, 4]])  # The leaf of a group, by state and group.
-SIDE = np.array([0, 0, 1, 0, 1])  # Leaves of different states can share their randomness.
+SIDE = 0, 0, 1, 0, 1  # Leaves of different states can share their randomness.
 
 
 def weigh_candidates(
@@ -73,7 +73,8 @@ def visit_sites(
     """
     # A floor that the compiler knew to be 0 would be tested on bytes, and widened at a cost.
     bounds = jnp.stack([jnp.minimum(sites.slot, 0), *sites.cuts])
-    depths, randomness = depth_of(sites.slot), randomness[:, SIDE]
+    depths = depth_of(sites.slot)
+    randomness = jnp.stack([randomness[:, side] for side in SIDE], axis=1)
 
     def visit(tree: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         working, results = carry

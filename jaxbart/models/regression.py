@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -36,6 +37,21 @@ class Regression:
     forest_prior: ForestPrior
     noise_prior: NoisePrior
 
+    @classmethod
+    def padded(
+        cls,
+        bins: Bins,
+        target: np.ndarray,
+        weights: np.ndarray,
+        forest_prior: ForestPrior,
+        noise_prior: NoisePrior,
+    ) -> "Regression":
+        """Put host arrays on the device, padded so that similar sizes share compiled code."""
+        padding = 0, bins.width - bins.num_rows
+        target, by_row = (np.pad(rows.astype(np.float32), padding) for rows in (target, weights))
+        given = by_row[0] if np.ptp(weights) == 0 else by_row
+        return cls(*jax.device_put((bins.with_padding(), target, given, forest_prior, noise_prior)))
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -66,7 +82,9 @@ def draw_noise_variance(key: Array, residuals: Array, model: Regression) -> Arra
     """Draw the noise variance given `(row,)` residuals. Padding and zero weights are no data."""
     bins, prior = model.bins, model.noise_prior
     weights = jnp.where(bins.is_data, bins.pad(model.weights), 0)
-    concentration = prior.concentration + jnp.sum(weights > 0, dtype=jnp.float32) / 2
+    concentration = (
+        jnp.sum(weights > 0, dtype=jnp.int32).astype(jnp.float32) / 2 + prior.concentration
+    )
     scale = prior.scale + bins.sum_rows(weights * bins.pad(residuals) ** 2) / 2
     variance = scale * jnp.exp(-log_gamma_variates(key, concentration))
     return jnp.where(prior.is_fixed, prior.start, variance)

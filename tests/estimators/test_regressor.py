@@ -113,7 +113,7 @@ def test_a_single_tree_finds_a_step():
     y = 5.0 * (X[:, 0] > 30) + Y - MEAN
     model = fit(y=y, num_trees=1, max_depth=12)
     assert rmse(model.predict(X_NEW), 5.0 * (X_NEW[:, 0] > 30)) < 0.15
-    assert np.median(model.split_counts_.sum(axis=-1)) <= 2
+    assert model.split_counts_[..., 0].min() >= 1
 
 
 def test_the_seed_alone_sets_the_draws(model, monkeypatch):
@@ -243,7 +243,7 @@ def test_a_bad_setting_is_named_before_anything_compiles(settings, compilations)
         ({"sample_weight": -np.ones(251)}, "sample_weight is negative"),
         ({"sample_weight": np.zeros(251)}, "zero for all rows"),
         ({"X": X[:, 0]}, "2D array"),
-        ({"X": X + np.inf}, "infinity"),
+        ({"y": [None, *Y[1:]]}, "y is NaN.*0"),
     ],
 )
 def test_bad_data_is_named(data, message, compilations):

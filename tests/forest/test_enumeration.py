@@ -15,7 +15,6 @@ from tests import reference as ref
 from tests.monte_carlo import assert_mean, run_chains
 
 DEPTH, SCALE = 3, 1.7
-SPLIT_PROBS = ref.polynomial(0.8, 0.7, DEPTH)
 X = np.array([[0, 0], [0, 1], [0, 2], [0, 3], [1, 0], [1, 1], [1, 3], [1, 3], [0, 0]], float)
 Y = np.array([-1.2, -0.3, 1.1, 0.9, 0.4, 0.2, 2.5, 1.9, -1.6])
 X_MISSING = np.array(
@@ -26,7 +25,7 @@ WEIGHTS = np.array([0.3, 4.0, 1.0, 0.0, 2.0, 0.01, 6.0, 1.5, 0.5])
 
 def make_prior(net, num_trees=2, **settings):
     shape = {"max_depth": DEPTH, "split_prob": 0.8, "split_decay": 0.7}
-    return ForestPrior.create(net, num_trees=num_trees, scale=SCALE, **shape, **settings)
+    return ForestPrior.create(net, num_trees=num_trees, scale=SCALE, **shape | settings)
 
 
 def tree_keys(forest):
@@ -56,11 +55,14 @@ def proportion_grid(prior):
 def enumerate_pairs(net, codes, prior, precision):
     """Give all trees, the posterior of each pair, and posterior means of continuous quantities."""
     box = ref.root_box(net.num_cuts)
-    trees = list(ref.all_trees(box, DEPTH))
+    trees, probs = (
+        list(ref.all_trees(box, prior.max_depth)),
+        ref.polynomial(0.8, 0.7, prior.max_depth),
+    )
     first, share, grid_mass = proportion_grid(prior)
     features = net.feature_of_column
     mass = (np.stack([first, 1 - first]) / np.bincount(features)[:, None])[features]
-    given_grid = np.array([ref.tree_prior(tree, box, SPLIT_PROBS, mass) for tree in trees])
+    given_grid = np.array([ref.tree_prior(tree, box, probs, mass) for tree in trees])
     np.testing.assert_allclose(given_grid.sum(axis=0), 1)
 
     # Trees that part the rows alike have one likelihood.
@@ -106,11 +108,13 @@ def assert_tree_frequencies(index, trees, posterior):
         pytest.param(X, 2.5, {"sparse": True, "concentration": 0.7}, False, id="fixed"),
         pytest.param(X, 2.5, {"sparse": True}, False, id="sampled"),
         pytest.param(X_MISSING, WEIGHTS, {"sparse": True}, False, id="weights-and-missing"),
+        pytest.param(X_MISSING, 2.5, {"sparse": True, "max_depth": 2}, False, id="category"),
         pytest.param(X, WEIGHTS, {"sparse": True}, True, id="accelerated"),
     ],
 )
 def test_two_trees_match_the_enumerated_posterior(rows, precision, settings, accelerated):
-    net = SplitNet.from_data(rows)
+    # A category has a column for each order of its levels, so its trees are listed less deep.
+    net = SplitNet.from_data(rows, categories={1: np.zeros(3)} if "max_depth" in settings else None)
     bins, prior = replace(net.encode(rows), accelerated=accelerated), make_prior(net, **settings)
     trees, joint, means = enumerate_pairs(net, ref.data_codes(bins), prior, precision)
 
@@ -204,7 +208,9 @@ def test_the_same_sweep_is_exact_for_another_leaf_family():
         leaf = np.unique(ref.leaf_of_rows(tree, ref.data_codes(bins)), return_inverse=True)[1]
         shape, rate = family.shape + np.bincount(leaf, counts), family.rate + np.bincount(leaf)
         evidence = np.prod(special.gamma(shape) / rate**shape * family.rate**family.shape)
-        posterior[i] = evidence * ref.tree_prior(tree, box, SPLIT_PROBS, np.ones(2))
+        posterior[i] = evidence * ref.tree_prior(
+            tree, box, ref.polynomial(0.8, 0.7, DEPTH), np.ones(2)
+        )
         rates[i] = (shape / rate)[leaf]
     posterior /= posterior.sum()
 

@@ -56,3 +56,19 @@ def test_the_default_resolves_both_the_bulk_and_the_tail_of_a_skewed_column():
 def test_bad_cutpoints_are_refused(cutpoints):
     with pytest.raises(ValueError, match="cutpoints"):
         SplitNet.from_data(np.eye(2), cutpoints)
+
+
+@pytest.mark.parametrize("num_levels", [2, 3, 7])
+def test_one_cut_can_set_any_level_of_a_small_category_apart(num_levels):
+    values = np.arange(num_levels)
+    net = SplitNet.from_data(values[:, None], categories={0: np.zeros(num_levels + 1)})
+    codes = np.array(codes_of(net, values))
+    assert np.all(np.sort(codes) == values + 1)
+    assert np.all(((codes == 1) | (codes == num_levels)).any(axis=0))
+
+
+def test_a_large_category_has_unrelated_shuffles_and_the_order_of_its_scores():
+    values, scores = np.arange(500), np.append(np.repeat([2.0, -1, 0, 0, 5], 100), 0)
+    codes = np.array(codes_of(SplitNet.from_data(values[:, None], categories={0: scores}), values))
+    assert np.abs(np.corrcoef([*codes[:-1], values]) - np.eye(8)).max() < 0.2
+    assert codes[-1, ::100].tolist() == [3, 1, 2, 2, 4]

@@ -1,0 +1,162 @@
+"""What each column of the training table is, and how later tables are read the same way."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxbart.estimators.cells import is_blank, level_name, looks_numeric, measure
+from jaxbart.estimators.limits import LEVEL_LIMIT
+from jaxbart.estimators.tables import Labels, Numbers, Table
+
+FEW_LEVELS = 10  # Up to this many numeric labels beside a word, as in 1, 2, "3+", are a category.
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A "number", "date" or "duration", or a "category" or "ordered" with named `levels`."""
+
+    name: str
+    kind: str
+    levels: tuple[str, ...] = ()
+
+    @classmethod
+    def learn(cls, name: str, column: Numbers | Labels, rows: np.ndarray | slice) -> "Feature":
+        """Find the kind and the levels from the `rows` of a column."""
+        if isinstance(column, Numbers):
+            return cls(name, column.kind)
+        cells = column.distinct
+        if column.kind != "ordered":
+            cells = [cells[number] for number in np.unique(column.index[rows])]
+        cells = [cell for cell in cells if not is_blank(cell)]
+        kind = column.kind or _infer_kind(name, cells)
+        if kind not in ("category", "ordered"):
+            return cls(name, kind)
+        levels = tuple(dict.fromkeys(map(level_name, cells)))
+        if len(levels) > LEVEL_LIMIT:
+            raise ValueError(
+                f"Column {name!r} has {len(levels):,} levels, and the limit is {LEVEL_LIMIT:,}. "
+                "Drop it if it is an identifier, or pool its rare levels."
+            )
+        return cls(name, kind, levels if kind == "ordered" else tuple(sorted(levels)))
+
+    def to_floats(self, column: Numbers | Labels, rows: np.ndarray | slice) -> np.ndarray:
+        """Give sizes or level numbers, with NaN for a missing value or a new level."""
+        if isinstance(column, Numbers):
+            values = column.values[rows]
+            if column.kind == self.kind or np.isnan(values).all():
+                return values
+            if column.kind != "number" or not self.levels:
+                raise ValueError(
+                    f"Column {self.name!r} held a {self.kind} in training, but now holds a "
+                    f"{column.kind}. Convert it."
+                )
+            cells, index = self._numbers_as_levels(values)
+        else:
+            used, index = np.unique(column.index[rows], return_inverse=True)
+            cells = [column.distinct[number] for number in used]
+        if self.kind in ("category", "ordered"):
+            numbers = {level: number for number, level in enumerate(self.levels)}
+            floats = [np.nan if c is None else numbers.get(level_name(c), np.nan) for c in cells]
+        else:
+            floats = [np.nan if is_blank(cell) else self._size(cell) for cell in cells]
+        return np.array(floats, float)[index]
+
+    def _numbers_as_levels(self, values: np.ndarray) -> tuple[list[Any], np.ndarray]:
+        """Find the levels that a file reader took for numbers, as it does with 02134 or TRUE."""
+        spellings: dict[float, list[str]] = {}
+        for level in self.levels:
+            found = measure(int(level) if level.isdecimal() else level)
+            if found and found[0] == "number":
+                spellings.setdefault(found[1], []).append(level)
+        distinct, index = np.unique(values, return_inverse=True)
+        matches = [spellings.get(value, []) for value in distinct]
+        if not spellings or any(len(match) > 1 for match in matches):
+            raise ValueError(
+                f"Column {self.name!r} held labels such as {self.levels[0]!r} in training, but now "
+                "holds numbers that do not name them. Pass the labels as text."
+            )
+        return [match[0] if match else None for match in matches], index
+
+    def _size(self, cell: Any) -> float:
+        found = measure(cell)
+        if not found or found[0] != self.kind:
+            raise ValueError(
+                f"Column {self.name!r} held a {self.kind} in training, but now holds {cell!r}. "
+                "Convert it, or mark it as missing."
+            )
+        return found[1]
+
+
+def _infer_kind(name: str, cells: list[Any]) -> str:
+    """Tell the kind of a column of text or objects from its distinct values."""
+    kinds = [found and found[0] for found in map(measure, cells)]
+    if all(kinds) and len(set(kinds)) <= 1:
+        return next(filter(None, kinds), "number")
+    unread = [cell for cell, kind in zip(cells, kinds, strict=True) if not kind]
+    has_codes = any(str(cell).strip().isdigit() for cell in unread)  # Such as 02134.
+    if not has_codes and sum(map(looks_numeric, cells)) > max(FEW_LEVELS, len(cells) / 2):
+        odd = unread[0] if unread else cells[-1]
+        raise ValueError(
+            f"Column {name!r} looks like numbers or dates, but {odd!r} cannot be read as one of "
+            "them. Convert the column (see the decimal, thousands, na_values and parse_dates "
+            "options of pandas.read_csv), or give it a categorical type if these are labels."
+        )
+    return "category"
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The features of a fitted model; `is_named` if it was fitted on a table with a header."""
+
+    features: tuple[Feature, ...]
+    is_named: bool
+
+    @classmethod
+    def learn(cls, table: Table, rows: np.ndarray | slice) -> tuple["Schema", np.ndarray]:
+        """Learn from the `rows` of a table, and give their float64 matrix too."""
+        names = list(map(str, table.names or range(table.num_columns)))
+        if table.matrix is not None:
+            return cls(tuple(Feature(name, "number") for name in names), False), table.matrix[rows]
+        if len(set(names)) < len(names):
+            raise ValueError("Two columns of X have the same name as text. Rename one.")
+        features, columns = [], []
+        for position, name in enumerate(names):
+            column = table.column(position)
+            features.append(Feature.learn(name, column, rows))
+            columns.append(features[-1].to_floats(column, rows))
+        return cls(tuple(features), table.names is not None), np.array(columns).T
+
+    def to_matrix(self, table: Table, owner: str) -> np.ndarray:
+        """Give the float64 matrix of new rows, for the estimator class named `owner`."""
+        positions = self._locate(table, owner)
+        if table.matrix is not None and all(f.kind == "number" for f in self.features):
+            return table.matrix
+        matrix = np.empty((len(self.features), table.num_rows))
+        for values, feature, position in zip(matrix, self.features, positions, strict=True):
+            values[:] = feature.to_floats(table.column(position), slice(None))
+        return matrix.T
+
+    def _locate(self, table: Table, owner: str) -> list[int]:
+        """Match columns by name; only where one side has no names does position count."""
+        names = [feature.name for feature in self.features]
+        if self.is_named and table.names is not None:
+            positions = {str(name): position for position, name in enumerate(table.names)}
+            if absent := [name for name in names if name not in positions]:
+                unused = sorted(positions.keys() - set(names))
+                raise ValueError(
+                    f"X lacks the columns {absent[:20]}, which the model was fitted on. "
+                    f"Its other columns are {unused[:20]}."
+                )
+            return [positions[name] for name in names]
+        if table.num_columns != len(names):
+            raise ValueError(
+                f"X has {table.num_columns} features, but {owner} is expecting {len(names)} "
+                "features as input."
+            )
+        if list(map(str, table.names or range(len(names)))) != names:
+            side = "X" if self.is_named else "The training data"
+            message = f"{side} has no column names, so columns are matched by position."
+            warnings.warn(message, UserWarning, stacklevel=4)
+        return list(range(len(names)))

@@ -1,0 +1,114 @@
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxbart import BARTRegressor, load
+from jaxbart.estimators import files
+
+SAVED = Path(__file__).parent / "saved"
+ROWS = pd.DataFrame(
+    {
+        "size": [0.5, np.nan, 7.0, 3.0],
+        "town": ["Århus", "Oslo", None, "new"],
+        "grade": pd.Categorical(["low", "high", "low", None], ["low", "high"], ordered=True),
+        "day": pd.to_datetime(["2020-01-01", "2021-06-01", None, "2020-03-01"]),
+    }
+)
+
+
+@pytest.fixture
+def model():
+    return load(SAVED / "version-1.jaxbart")
+
+
+@pytest.mark.parametrize("version", range(1, files.VERSION + 1))
+def test_every_format_version_opens_whole(version):
+    model = load(SAVED / f"version-{version}.jaxbart")
+    expected = json.loads((SAVED / f"version-{version}.json").read_text())
+    assert model.get_params().items() >= expected["settings"].items()
+    np.testing.assert_array_equal(model.sigma_, expected["sigma"])
+    np.testing.assert_array_equal(model.split_counts_, expected["split_counts"])
+    np.testing.assert_allclose(model.predict_draws(ROWS), expected["draws"], atol=1e-5)
+
+
+def test_a_new_process_predicts_the_same(tmp_path):
+    X, y = ROWS.sample(60, replace=True, random_state=0), np.arange(60.0)
+    settings = {"num_trees": np.int64(20), "num_draws": 9, "random_state": np.random.default_rng(0)}
+    cutpoints = [np.arange(3.0), [], [0.5], (1.6e9,)]
+    model = BARTRegressor(**settings, cutpoints=cutpoints).fit(X, y, offset=y / 2)
+    model.save(tmp_path / "model")
+    ROWS.to_pickle(tmp_path / "rows")
+
+    script = (
+        "import sys, jaxbart, numpy, pandas; folder = sys.argv[1]; "
+        "model, rows = jaxbart.load(folder + '/model'), pandas.read_pickle(folder + '/rows'); "
+        "numpy.save(folder + '/found', model.predict_interval(rows, offset=1))"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+    expected = model.predict_interval(ROWS, offset=1)
+    np.testing.assert_array_equal(np.load(tmp_path / "found.npy"), expected)
+    assert load(tmp_path / "model").get_params()["cutpoints"] == [[0, 1, 2], [], [0.5], [1.6e9]]
+
+
+@pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
+def test_a_failed_save_leaves_the_earlier_file_whole(model, tmp_path, monkeypatch, failure):
+    path = tmp_path / "model"
+    model.save(path)
+    before = path.read_bytes()
+
+    def fail_halfway(file, **_):
+        file.write(b"half")
+        raise failure
+
+    monkeypatch.setattr(np, "savez", fail_halfway)
+    with pytest.raises(failure):
+        model.save(path)
+
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_damaged_file_is_refused_or_unharmed(model, tmp_path):
+    whole, path, refusals = (SAVED / "version-1.jaxbart").read_bytes(), tmp_path / "model", []
+    for place in np.random.default_rng(0).integers(len(whole), size=150):
+        path.write_bytes(whole[:place])
+        with pytest.raises(ValueError, match="truncated"):
+            load(path)
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
+        try:
+            opened = load(path)
+        except ValueError as error:
+            refusals.append(str(error))
+        else:
+            np.testing.assert_array_equal(opened.predict_draws(ROWS), model.predict_draws(ROWS))
+    assert len(refusals) > 75
+    assert all("damaged" in message for message in refusals)
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("loading ran code",)
+
+
+def test_foreign_files_are_refused_and_not_run(tmp_path):
+    (tmp_path / "pickle").write_bytes(pickle.dumps(Trap()))
+    np.savez(tmp_path / "objects.npz", header=np.array([Trap()]))
+    np.savez(tmp_path / "other.npz", weights=np.ones(3))
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match="not a saved jaxbart model"):
+            load(path)
+
+
+def test_a_newer_file_asks_for_an_upgrade(model, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "VERSION", 99)
+        model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
+        load(tmp_path / "model")
