@@ -15,6 +15,8 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+from scipy.stats import chi2
+from sklearn.linear_model import LinearRegression
 
 NUM_TREES, MAX_DEPTH, K = 200, 5, 2.0
 
@@ -67,6 +69,10 @@ def fit_bartz(X, y, run):
     os.environ["JAX_NUM_CPU_DEVICES"] = str(joblib.cpu_count())
     import bartz
 
+    # Its default noise prior is wider than the usual one, which the others have.
+    residuals = y - LinearRegression().fit(X, y).predict(X)
+    sigma = float(residuals.std(ddof=X.shape[1] + 1))
+
     def fit():
         return bartz.Bart(
             np.ascontiguousarray(X.T, np.float32),
@@ -77,6 +83,8 @@ def fit_bartz(X, y, run):
             n_save=run.num_draws,
             maxdepth=MAX_DEPTH + 1,  # It counts levels.
             k=K,
+            sigma_scale=sigma * float(np.sqrt(chi2.ppf(0.1, 3) / 3)),
+            sigma_init=sigma,
             printevery=None,
             seed=run.seed,
         )

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+Search = tuple[Array, Array, Array, Array, Array]
+
 MAX_ITERATIONS = 60
 TOLERANCE = 1e-4  # On the last step, relative to the distribution's standard deviation.
 
@@ -30,7 +32,7 @@ def _lower_quantile(means: Array, sds: Array, tail: Array) -> Array:
     spread = jnp.sqrt(jnp.mean(means**2 + sds**2, axis=0))
     bracket = means + ndtri(tail) * sds
 
-    def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def refine(carry: Search) -> Search:
         turn, done, guess, low, high = carry
         distance = (means - guess) / (sds * 2**0.5)
         excess = jnp.mean(lax.erfc(distance), axis=0) / 2 - tail
@@ -42,6 +44,5 @@ def _lower_quantile(means: Array, sds: Array, tail: Array) -> Array:
         return turn + 1, done | close, jnp.where(done, guess, better), low, high
 
     low, high = bracket.min(axis=0), bracket.max(axis=0)
-    start: tuple[Array, ...]
     start = jnp.int32(0), low == high, jnp.clip(ndtri(tail) * spread, low, high), low, high
     return lax.while_loop(lambda c: (c[0] < MAX_ITERATIONS) & ~c[1].all(), refine, start)[2]

@@ -19,6 +19,8 @@ from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.trees import Forest
 from jaxbart.forest.variates import log_gamma_variates
 
+Tally = tuple[Array, Array, Array, Array]
+
 GRID_SIZE = 32  # Candidates for the concentration in one update.
 COUNT_BLOCK = 32  # Factors of the rising factorials taken at a time.
 
@@ -77,7 +79,7 @@ def _open_times(
     """
     tiers = jnp.arange(len(table.tier_log_mass), dtype=jnp.int32)[:, None]
 
-    def add_split(carry: tuple[Array, ...], slot: Array, box: Box) -> tuple[Array, ...]:
+    def add_split(carry: Tally, slot: Array, box: Box) -> Tally:
         turn, counts, tier_times, closed_times = carry
         room, live = Room.of(box, table), slot > 0
         time = jax.random.exponential(jax.random.fold_in(key, turn), slot.shape, jnp.float32)
@@ -93,7 +95,6 @@ def _open_times(
         )
 
     no_mass = jnp.zeros_like(table.log_mass)
-    start: tuple[Array, ...]
     start = jnp.int32(0), no_mass.astype(jnp.int32), jnp.zeros_like(table.tier_log_mass), no_mass
     _, counts, tier_times, closed_times = fold_splits(forest, prior.num_cuts, add_split, start)
 
