@@ -16,9 +16,9 @@ def measure(library, generator, num_rows, run):
     X, y, test_rows, truth = make_problem(generator, num_rows, run.seed)
     times = []
     while sum(times) < REPEAT_SECONDS and len(times) < 5:
-        seconds, predict = LIBRARIES[library](X, y, run)
+        seconds, predict = LIBRARIES[library](X, y, test_rows, run)
         times.append(seconds)
-    return min(times), float(np.sqrt(np.mean((predict(test_rows) - truth) ** 2)))
+    return min(times), float(np.sqrt(np.mean((predict() - truth) ** 2)))
 
 
 def main():

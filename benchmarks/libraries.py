@@ -1,6 +1,6 @@
 """Fit each library with the same prior, chains and sweeps, keeping every drawn forest.
 
-Each `fit_*` gives the seconds that the fit took, and a function for the posterior mean.
+Each `fit_*` gives the seconds that the fit took, and a function for the posterior mean at `rows`.
 """
 
 import os
@@ -48,7 +48,7 @@ def time_jax(fit):
     return seconds, result
 
 
-def fit_jaxbart(X, y, run):
+def fit_jaxbart(X, y, rows, run):
     from jaxbart import BARTRegressor
 
     model = BARTRegressor(
@@ -62,10 +62,10 @@ def fit_jaxbart(X, y, run):
         progress=False,
         random_state=run.seed,
     )
-    return time_jax(lambda: model.fit(X, y).sigma_)[0], model.predict
+    return time_jax(lambda: model.fit(X, y).sigma_)[0], lambda: model.predict(rows)
 
 
-def fit_bartz(X, y, run):
+def fit_bartz(X, y, rows, run):
     os.environ["JAX_NUM_CPU_DEVICES"] = str(joblib.cpu_count())
     import bartz
 
@@ -90,7 +90,7 @@ def fit_bartz(X, y, run):
         )
 
     seconds, model = time_jax(fit)
-    return seconds, lambda rows: np.asarray(model.predict(rows.T.astype(np.float32)))
+    return seconds, lambda: np.asarray(model.predict(rows.T.astype(np.float32)))
 
 
 DBARTS = """
@@ -112,7 +112,7 @@ setwd("/")
 """
 
 
-def fit_dbarts(X, y, run):
+def fit_dbarts(X, y, rows, run):
     """Needs `Rscript` on the path. dbarts has no depth limit."""
     folder = tempfile.TemporaryDirectory()
     path = Path(folder.name)
@@ -124,7 +124,7 @@ def fit_dbarts(X, y, run):
     pipe = subprocess.PIPE
     process = subprocess.Popen(command, cwd=path, stdin=pipe, stdout=pipe, text=True)
 
-    def predict(rows):
+    def predict():
         with folder:
             rows.tofile(path / "test")
             process.communicate("predict\n")
@@ -133,7 +133,7 @@ def fit_dbarts(X, y, run):
     return float(process.stdout.readline()), predict
 
 
-def _stochtree_chain(X, y, num_draws, seed):
+def _stochtree_chain(X, y, rows, num_draws, seed):
     from stochtree import BARTModel
 
     began, model = time.time(), BARTModel()
@@ -152,24 +152,16 @@ def _stochtree_chain(X, y, num_draws, seed):
             "sigma2_leaf_init": float(leaf_variance),
         },
     )
-    return os.getpid(), time.time() - began, model.to_json()
+    return os.getpid(), time.time() - began, model.predict(rows, terms="y_hat", type="mean")
 
 
-def fit_stochtree(X, y, run):
+def fit_stochtree(X, y, rows, run):
     """It runs chains in turn, so they go to one process per core; the busiest one is timed."""
-    from stochtree import BARTModel
-
     seeds = range(run.seed * run.num_chains, (run.seed + 1) * run.num_chains)
     with ProcessPoolExecutor(joblib.cpu_count(), get_context("spawn")) as pool:
-        chains = list(pool.map(partial(_stochtree_chain, X, y, run.num_draws), seeds))
+        chains = list(pool.map(partial(_stochtree_chain, X, y, rows, run.num_draws), seeds))
     seconds = max(sum(s for pid, s, _ in chains if pid == worker) for worker, _, _ in chains)
-
-    def predict(rows):
-        model = BARTModel()
-        model.from_json_string_list([text for _, _, text in chains])
-        return model.predict(rows, terms="y_hat", type="mean")
-
-    return seconds, predict
+    return seconds, lambda: np.mean([mean for _, _, mean in chains], axis=0)
 
 
 LIBRARIES = {

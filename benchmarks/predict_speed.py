@@ -20,8 +20,8 @@ def main():
     X, y, _, _ = make_problem(args.generator, 1000, 1)
     rows, _ = GENERATORS[args.generator](np.random.default_rng(2), args.rows)
 
-    predict = fit_dbarts(X, y, Run(num_chains=4, num_draws=1000, seed=1))[1]
-    peer = timeit.timeit(lambda: predict(rows), number=1)
+    predict = fit_dbarts(X, y, rows, Run(num_chains=4, num_draws=1000, seed=1))[1]
+    peer = timeit.timeit(predict, number=1)
     print(f"dbarts: {peer:.2f} s for {args.rows:,} rows; it has all draws and no separate mean")
 
     model = BARTRegressor(progress=False, random_state=1).fit(X, y)
