@@ -4,8 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import jaxbart
 
+ROOT = Path(__file__).parents[1]
 LAYERS = ["forest", "models", "chains", "estimators"]
 
 
@@ -20,7 +23,7 @@ def test_the_core_loads_no_scikit_learn_and_changes_no_setting():
         "from jaxbart import SplitNet, ForestPrior, init, step, evaluate; "
         "print('sklearn' in sys.modules, before == (dict(os.environ), dict(jax.config.values)))"
     )
-    assert run_python(Path(jaxbart.__file__).parents[1], "-c", script).split() == ["False", "True"]
+    assert run_python(ROOT, "-c", script).split() == ["False", "True"]
 
 
 def test_imports_run_downward():
@@ -31,7 +34,7 @@ def test_imports_run_downward():
 
 
 def test_the_demo_beats_the_mean_and_covers():
-    output = run_python(Path(jaxbart.__file__).parents[1], "-m", "jaxbart")
+    output = run_python(ROOT, "-m", "jaxbart")
 
     def figure(label):
         return float(re.search(label + r" +([\d.]+)", output)[1])
@@ -39,3 +42,20 @@ def test_the_demo_beats_the_mean_and_covers():
     assert figure("jaxbart") < figure("gradient boosting") < figure("the mean of y")
     assert 80 <= figure("cover") <= 98
     assert figure("median") < 1.1
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page",
+    list(filter(examples, [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])),
+    ids=lambda p: p.name,
+)
+def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("".join(examples(page)), {})
+    output = capsys.readouterr().out
+    assert output
+    assert "nan" not in output

@@ -15,7 +15,7 @@ FEW_LEVELS = 10  # Up to this many numeric labels beside a word, as in 1, 2, "3+
 
 @dataclass(frozen=True)
 class Feature:
-    """A "number", "date" or "duration", or a "category" or "ordered" with named `levels`."""
+    """A "number", "date" or "duration"; a "category" or "ordered" with `levels`; or "empty"."""
 
     name: str
     kind: str
@@ -25,12 +25,12 @@ class Feature:
     def learn(cls, name: str, column: Numbers | Labels, rows: np.ndarray | slice) -> "Feature":
         """Find the kind and the levels from the `rows` of a column."""
         if isinstance(column, Numbers):
-            return cls(name, column.kind)
+            return cls(name, "empty" if np.isnan(column.values[rows]).all() else column.kind)
         cells = column.distinct
         if column.kind != "ordered":
             cells = [cells[number] for number in np.unique(column.index[rows])]
         cells = [cell for cell in cells if not is_blank(cell)]
-        kind = column.kind or _infer_kind(name, cells)
+        kind = (column.kind or _infer_kind(name, cells)) if cells else "empty"
         if kind not in ("category", "ordered"):
             return cls(name, kind)
         levels = tuple(dict.fromkeys(map(level_name, cells)))
@@ -43,6 +43,10 @@ class Feature:
 
     def to_floats(self, column: Numbers | Labels, rows: np.ndarray | slice) -> np.ndarray:
         """Give sizes or level numbers, with NaN for a missing value or a new level."""
+        if self.kind == "empty":  # No tree uses it, so anything may stand there later.
+            return np.full(
+                (column.values if isinstance(column, Numbers) else column.index)[rows].shape, np.nan
+            )
         if isinstance(column, Numbers):
             values = column.values[rows]
             if column.kind == self.kind or np.isnan(values).all():
@@ -92,8 +96,8 @@ class Feature:
 def _infer_kind(name: str, cells: list[Any]) -> str:
     """Tell the kind of a column of text or objects from its distinct values."""
     kinds = [found and found[0] for found in map(measure, cells)]
-    if all(kinds) and len(set(kinds)) <= 1:
-        return next(filter(None, kinds), "number")
+    if kinds[0] and len(set(kinds)) == 1:
+        return kinds[0]
     unread = [cell for cell, kind in zip(cells, kinds, strict=True) if not kind]
     has_codes = any(str(cell).strip().isdigit() for cell in unread)  # Such as 02134.
     if not has_codes and sum(map(looks_numeric, cells)) > max(FEW_LEVELS, len(cells) / 2):

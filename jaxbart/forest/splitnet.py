@@ -7,6 +7,7 @@ values has two, with those lowest and highest; a category has several orders of 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import jax
 import numpy as np
@@ -150,7 +151,7 @@ class SplitNet:
         """The cutpoints of each feature."""
         return [feature.cutpoints for feature in self.features]
 
-    @property
+    @cached_property
     def num_cuts(self) -> np.ndarray:
         """The number of cuts in each column."""
         return np.concatenate([feature.codes.max(axis=1) - 1 for feature in self.features])

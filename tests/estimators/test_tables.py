@@ -58,7 +58,7 @@ FORMS = {
         pl.Series([True, None, False]),
         pa.array([True, None, False]),
     ],
-    ("number", (NAN, NAN, NAN)): [[None] * 3, pl.Series([None] * 3), pa.array([None] * 3)],
+    ("empty", (NAN, NAN, NAN)): [[None] * 3, pl.Series([None] * 3), pa.array([None] * 3)],
     ("date", (2 * DAY, NAN, -DAY)): [
         DAYS,
         pd.to_datetime(DAYS),
@@ -117,6 +117,7 @@ def test_arrays_may_hold_more_than_numbers(X, expected):
         (["a", "b", "c"], ["c"], [2]),
         (["a", "b"], ["new", "b", None], [NAN, 1, NAN]),
         (["a", "b"], [NAN], [NAN]),
+        ([NAN, NAN], ["late"], [NAN]),
         (["a", "b"], pd.Categorical(["b", "a"], ["b", "a"]), [1, 0]),
         (pd.Categorical([5, 70]), [70.0, NAN, 6], [1, NAN, NAN]),
         (["02134", "02139", "K1A"], [2139], [1]),
