@@ -44,9 +44,8 @@ class Feature:
     def to_floats(self, column: Numbers | Labels, rows: np.ndarray | slice) -> np.ndarray:
         """Give sizes or level numbers, with NaN for a missing value or a new level."""
         if self.kind == "empty":  # No tree uses it, so anything may stand there later.
-            return np.full(
-                (column.values if isinstance(column, Numbers) else column.index)[rows].shape, np.nan
-            )
+            cells_by_row = column.values if isinstance(column, Numbers) else column.index
+            return np.full(len(cells_by_row[rows]), np.nan)
         if isinstance(column, Numbers):
             values = column.values[rows]
             if column.kind == self.kind or np.isnan(values).all():
