@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from datetime import UTC, date, datetime, time, timedelta
 from numbers import Number
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?|nan", re.I)
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 # Numbers or dates in a local spelling, which only the user can decode.
-NUMERIC_LOOKING = re.compile(r"[-+\u2212($€£¥\s]*[.,]?\d[\d\s.,:/'\u2019-]*[%)$€£¥\s]*")
+NUMERIC_LOOKING = re.compile(r"[-+($€£¥\s]*[.,]?\d[\d\s.,:/'\u2019-]*[%)$€£¥\s]*")
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
@@ -23,6 +24,11 @@ def is_missing(cell: Any) -> bool:
         return True
 
 
+def plain_text(cell: Any) -> str:
+    """Give the cell as text, in one Unicode spelling and without surrounding spaces."""
+    return unicodedata.normalize("NFKC", str(cell)).replace("\u2212", "-").strip()
+
+
 def is_blank(cell: Any) -> bool:
     """Say whether the cell is missing, or text with nothing in it."""
     return cell is None or (isinstance(cell, str) and not cell.strip())
@@ -31,7 +37,7 @@ def is_blank(cell: Any) -> bool:
 def measure(cell: Any) -> tuple[str, float] | None:
     """Give the kind and size of a number, date or duration. Times are in seconds, as of UTC."""
     if isinstance(cell, str):
-        return _measure_text(cell.strip())
+        return _measure_text(plain_text(cell))
     if isinstance(cell, np.datetime64 | np.timedelta64):
         cell = cell.astype(cell.dtype.char + "8[us]").item()
     if isinstance(cell, Number | np.bool) and not isinstance(cell, complex):
@@ -62,12 +68,12 @@ def _measure_text(text: str) -> tuple[str, float] | None:
 
 def looks_numeric(cell: Any) -> bool:
     """Say whether the cell is a number or a date, in any spelling."""
-    return bool(measure(cell) or NUMERIC_LOOKING.fullmatch(str(cell).strip()))
+    return bool(measure(cell) or NUMERIC_LOOKING.fullmatch(plain_text(cell)))
 
 
 def level_name(cell: Any) -> str:
     """Name a level so that 1, 1.0 and " 1" agree, as they must when a reader guesses types."""
-    text = str(cell).strip()
+    text = plain_text(cell)
     if isinstance(cell, float | np.floating) and math.isfinite(cell) and cell == int(cell):
         return str(int(cell))
     return text.lower() if text.lower() in TRUTH_VALUES else text

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.cells import is_blank, level_name, looks_numeric, measure
+from jaxbart.estimators.cells import is_blank, level_name, looks_numeric, measure, plain_text
 from jaxbart.estimators.limits import LEVEL_LIMIT
 from jaxbart.estimators.tables import Labels, Numbers, Table
 
@@ -98,7 +98,7 @@ def _infer_kind(name: str, cells: list[Any]) -> str:
     if kinds[0] and len(set(kinds)) == 1:
         return kinds[0]
     unread = [cell for cell, kind in zip(cells, kinds, strict=True) if not kind]
-    has_codes = any(str(cell).strip().isdigit() for cell in unread)  # Such as 02134.
+    has_codes = any(plain_text(cell).isdigit() for cell in unread)  # Such as 02134.
     if not has_codes and sum(map(looks_numeric, cells)) > max(FEW_LEVELS, len(cells) / 2):
         odd = unread[0] if unread else cells[-1]
         raise ValueError(
@@ -129,6 +129,13 @@ class Schema:
             column = table.column(position)
             features.append(Feature.learn(name, column, rows))
             columns.append(features[-1].to_floats(column, rows))
+        if all(
+            f.kind == "category" and len(f.levels) == len(columns[0]) > FEW_LEVELS for f in features
+        ):
+            raise ValueError(
+                f"Every row has its own label in the columns {names[:20]}, so there is nothing to "
+                "learn from. If X came from a file, check the separator that it was read with."
+            )
         return cls(tuple(features), table.names is not None), np.array(columns).T
 
     def to_matrix(self, table: Table, owner: str) -> np.ndarray:

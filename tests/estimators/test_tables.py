@@ -46,6 +46,7 @@ FORMS = {
         pd.Series([3, None, 1], dtype="int64[pyarrow]"),
         [Decimal(3), None, Decimal(1)],
         [" 3 ", "", "1e0"],
+        ["\uff13", None, "\u00a01"],
         pl.Series([3, None, 1]),
         pl.Series([3, NAN, 1.0], strict=False),
         pl.Series([Decimal(3), None, Decimal(1)]),
@@ -117,6 +118,8 @@ def test_arrays_may_hold_more_than_numbers(X, expected):
         (["a", "b", "c"], ["c"], [2]),
         (["a", "b"], ["new", "b", None], [NAN, 1, NAN]),
         (["a", "b"], [NAN], [NAN]),
+        (["a", "\u00e5"], ["a\u030a"], [1]),
+        ([1.0, 2.0], ["\u22121"], [-1]),
         ([NAN, NAN], ["late"], [NAN]),
         (["a", "b"], pd.Categorical(["b", "a"], ["b", "a"]), [1, 0]),
         (pd.Categorical([5, 70]), [70.0, NAN, 6], [1, NAN, NAN]),
@@ -149,6 +152,12 @@ def test_numbers_and_dates_in_a_local_spelling_are_not_taken_for_labels(spelling
 def test_a_stray_word_among_numbers_is_named():
     with pytest.raises(ValueError, match="'unknown' cannot be read"):
         learn(as_table([*map(str, range(30)), "unknown"]))
+
+
+def test_a_file_read_with_the_wrong_separator_is_refused():
+    text = "size;town\n" + "".join(f"{size};Oslo\n" for size in range(30))
+    with pytest.raises(ValueError, match=r"size;town.*separator"):
+        learn(pd.read_csv(io.StringIO(text)))
 
 
 def test_unusable_tables_are_refused(monkeypatch):
