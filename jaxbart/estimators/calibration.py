@@ -62,7 +62,7 @@ def study_features(
     sizes = {j: len(f.levels) for j, f in enumerate(schema.features) if f.kind == "category"}
     numeric = [j for j in range(X.shape[1]) if j not in sizes]
     residuals, guess = linear_fit(X, numeric, y, weights)
-    return guess, {j: level_scores(X[:, j], n, residuals, weights) for j, n in sizes.items() if n}
+    return guess, {j: level_scores(X[:, j], n, residuals, weights) for j, n in sizes.items()}
 
 
 def linear_fit(
