@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d
 
 from jaxbart.estimators.cells import is_missing
+from jaxbart.estimators.tables import unmask
 from jaxbart.forest.arguments import check_count
 
 
@@ -42,7 +43,7 @@ def check_seed(random_state: Any) -> np.random.Generator:
 def check_vector(name: str, values: Any, num_rows: int) -> np.ndarray:
     """Give one finite float64 per row, from a vector, a single column or a scalar."""
     try:
-        values = np.full(num_rows, values) if np.isscalar(values) else np.asarray(values)
+        values = np.full(num_rows, values) if np.isscalar(values) else np.asarray(unmask(values))
         if values.dtype == object:
             values = np.where(np.vectorize(is_missing, [bool])(values), np.nan, values)
         if values.dtype.kind in "mM":

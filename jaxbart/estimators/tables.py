@@ -67,12 +67,15 @@ def read_table(X: Any) -> Table:
 
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.array(X, object)  # Or the numbers beside the text would become text.
-    if np.ma.is_masked(X):
-        X = np.where(X.mask, None, X.data)
-    array = check_array(X, dtype=None, ensure_all_finite=False)
+    array = check_array(unmask(X), dtype=None, ensure_all_finite=False)
     check_table_size(*array.shape)
     matrix = array.astype(np.float64, copy=False) if array.dtype.kind in "biuf" else None
     return Table(len(array), array.shape[1], None, lambda j: _read_array(array[:, j]), matrix)
+
+
+def unmask(values: Any) -> Any:
+    """Put None in the masked entries of a masked array, whose mask NumPy would drop."""
+    return np.where(values.mask, None, values.data) if np.ma.is_masked(values) else values
 
 
 def _read_series(series: nw.Series[Any]) -> Numbers | Labels:

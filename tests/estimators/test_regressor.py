@@ -244,6 +244,7 @@ def test_a_bad_setting_is_named_before_anything_compiles(settings, compilations)
         ({"sample_weight": np.zeros(251)}, "zero for all rows"),
         ({"X": X[:, 0]}, "2D array"),
         ({"y": [None, *Y[1:]]}, "y is NaN.*0"),
+        ({"y": np.ma.array(Y, mask=np.arange(251) == 42)}, "y is NaN.*42"),
     ],
 )
 def test_bad_data_is_named(data, message, compilations):
