@@ -6,7 +6,7 @@ from jaxbart.forest.bins import Bins
 from jaxbart.forest.evaluation import evaluate
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.splitnet import SplitNet
-from jaxbart.forest.sweep import ForestState, StepInfo, init, step
+from jaxbart.forest.sweep import ForestState, StepInfo, init, sample_prior, step, step_counts
 from jaxbart.forest.trees import Forest
 
 if TYPE_CHECKING:
@@ -23,7 +23,9 @@ __all__ = [
     "evaluate",
     "init",
     "load",
+    "sample_prior",
     "step",
+    "step_counts",
 ]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbart.forest.boxes import Box
-from jaxbart.forest.leaves import Sums
+from jaxbart.forest.likelihoods import Sums
 from jaxbart.forest.trees import entry
 
 LANES = 8  # Floats in a 256-bit vector.

@@ -1,90 +1,207 @@
-"""Leaf families: all that the sweep knows of a model."""
+"""Priors on a leaf's value. Each turns the two sums of a leaf into an evidence and a draw."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
+
+from jaxbart.forest.likelihoods import Sums
+from jaxbart.forest.tails import integrate_pieces
+from jaxbart.forest.variates import log_gamma_variates, to_normal, to_uniform, try_log_gamma
+
+SIDE = 0, 0, 1, 0, 1  # Of the five candidate leaves of a site, those that may share randomness.
+
+# What log Gamma(x) has beyond Stirling's formula, times x, as a polynomial in 1 / x <= 1.
+STIRLING = np.polynomial.Chebyshev.interpolate(
+    np.vectorize(
+        lambda t: (
+            (math.lgamma(1 / t) + (1 / t - 0.5) * math.log(t) + 1 / t) / t
+            - math.log(2 * math.pi) / (2 * t)
+        )
+    ),
+    deg=6,
+    domain=[0, 1],
+).convert(kind=np.polynomial.Polynomial, domain=[-1, 1])
 
 
-class Sums(NamedTuple):
-    """The two statistics of a row or of a set of rows, at their current leaf values."""
+class Leaves(Protocol):
+    """A prior with mean 0, and a variance of about `1 / precision`."""
 
-    weight: Array
-    total: Array
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        """Draw leaves from the prior."""
 
+    def energy(self, value: Array) -> Array:
+        """Give the statistic of a leaf, whose sum is all that leaves say of the precision."""
 
-class LeafFamily(Protocol):
-    """A likelihood with a prior on leaves, which two sums per leaf are enough to update.
+    def log_density(self, mean_energy: Array) -> Array:
+        """Give the mean log density of leaves, up to terms that are free of the precision."""
 
-    Every quantity is relative to the current fit. That keeps log ratios small, so that float32
-    holds them at any number of rows and any ratio of signal to noise.
-    """
+    def randomness(self, key: Array, num_trees: int) -> Array:
+        """Draw what `weigh` needs, as `(tree, ..., 5)`, ahead of the loop over trees."""
 
-    def to_working(self, fit: Array) -> Array:
-        """Turn the fit into the per-row quantity that the sweep keeps up to date."""
+    def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:
+        """Integrate five leaves over the prior, and draw each from its conditional posterior.
 
-    def to_fit(self, working: Array) -> Array:
-        """Undo `to_working`."""
-
-    def advance(self, working: Array, change: Array) -> Array:
-        """Update the working rows after their fit rises by `change`."""
-
-    def row_sums(self, working: Array) -> Sums:
-        """Give each row's statistics."""
-
-    def recentre(self, sums: Sums, change: Array) -> tuple[Sums, Array]:
-        """Give the sums, and the gain in log-likelihood, if the rows' fit rose by `change`."""
-
-    def log_marginal(self, sums: Sums, value: Array) -> Array:
-        """Integrate a leaf over its prior, relative to the likelihood at its current `value`."""
-
-    def randomness(self, key: Array, shape: tuple[int, ...]) -> Array:
-        """Draw what `draw` needs for `shape` leaves, ahead of the loop over trees."""
-
-    def draw(self, randomness: Array, sums: Sums, value: Array) -> Array:
-        """Draw a leaf, now at `value`, from its conditional posterior."""
+        The log evidence is relative to the likelihood at the current `value`. A draw may fail,
+        with a chance that does not depend on the state of the forest. It then gives back
+        `value` and an evidence of NaN, which holds the site in its state.
+        """
 
 
-@jax.tree_util.register_dataclass
+def _shared(variates: Array) -> Array:
+    return jnp.stack([variates[..., side] for side in SIDE], axis=-1)
+
+
 @dataclass(frozen=True)
 class GaussianLeaves:
-    """Normal leaves under `target ~ Normal(fit, 1 / precision)`; the working rows are residuals.
+    """Normal leaves, for the additive likelihood."""
 
-    `target` is `(row,)` and `precision` is a scalar or `(row,)`.
-    """
-
-    target: Array
     precision: Array
-    leaf_precision: Array
 
-    def to_working(self, fit: Array) -> Array:
-        return self.target - fit
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return jax.random.normal(key, shape, jnp.float32) * lax.rsqrt(self.precision)
 
-    def to_fit(self, working: Array) -> Array:
-        return self.target - working
+    def energy(self, value: Array) -> Array:
+        return value**2 / 2
 
-    def advance(self, working: Array, change: Array) -> Array:
-        return working - change
+    def log_density(self, mean_energy: Array) -> Array:
+        return jnp.log(self.precision) / 2 - self.precision * mean_energy
 
-    def row_sums(self, working: Array) -> Sums:
-        return Sums(self.precision, self.precision * working)
+    def randomness(self, key: Array, num_trees: int) -> Array:
+        return _shared(jax.random.normal(key, (num_trees, 2), jnp.float32))
 
-    def recentre(self, sums: Sums, change: Array) -> tuple[Sums, Array]:
-        pull = sums.weight * change
-        return Sums(sums.weight, sums.total - pull), change * (sums.total - pull / 2)
-
-    def log_marginal(self, sums: Sums, value: Array) -> Array:
-        precision, shrinkage = sums.weight + self.leaf_precision, value * self.leaf_precision
+    def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:
+        precision, shrinkage = sums.weight + self.precision, value * self.precision
         from_data = sums.total / precision * (sums.total / 2 - shrinkage)
         from_prior = sums.weight / precision * shrinkage * value / 2
-        return from_data - from_prior - jnp.log(precision / self.leaf_precision) / 2
+        evidence = from_data - from_prior - jnp.log(precision / self.precision) / 2
+        pull = sums.total - shrinkage
+        return evidence, value + (pull + randomness * jnp.sqrt(precision)) / precision
 
-    def randomness(self, key: Array, shape: tuple[int, ...]) -> Array:
-        return jax.random.normal(key, shape, jnp.float32)
 
-    def draw(self, randomness: Array, sums: Sums, value: Array) -> Array:
-        precision = sums.weight + self.leaf_precision
-        pull = sums.total - value * self.leaf_precision
-        return value + (pull + randomness * jnp.sqrt(precision)) / precision
+def _two_uniforms(key: Array, num_trees: int) -> Array:
+    return _shared(to_uniform(jax.random.bits(key, (num_trees, 2, 2), jnp.uint32)))
+
+
+@dataclass(frozen=True)
+class LaplaceLeaves:
+    """Laplace leaves, for the additive likelihood."""
+
+    precision: Array
+
+    @property
+    def rate(self) -> Array:
+        return jnp.sqrt(2 * self.precision)
+
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return jax.random.laplace(key, shape, jnp.float32) / self.rate
+
+    def energy(self, value: Array) -> Array:
+        return jnp.abs(value)
+
+    def log_density(self, mean_energy: Array) -> Array:
+        return jnp.log(self.rate) - self.rate * mean_energy
+
+    def randomness(self, key: Array, num_trees: int) -> Array:
+        return _two_uniforms(key, num_trees)
+
+    def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:
+        fall = self.rate * np.float32([[-1], [1]])
+        endless = jnp.full_like(value, jnp.inf)
+        evidence, change = integrate_pieces(
+            randomness,
+            level=jnp.log(self.rate / 2) - fall * value,
+            slope=sums.total - fall,
+            precision=sums.weight + 1e-10 * self.precision,  # An empty leaf has no curvature.
+            low=jnp.stack([-endless, -value]),
+            high=jnp.stack([-value, endless]),
+        )
+        return evidence, value + change
+
+
+@dataclass(frozen=True)
+class TruncatedLeaves:
+    """Normal leaves cut off at plus and minus `bound`, for the additive likelihood."""
+
+    precision: Array
+    bound: Array
+
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        root = jnp.sqrt(self.precision)
+        ends = -self.bound * root, self.bound * root
+        return jax.random.truncated_normal(key, *ends, shape, jnp.float32) / root
+
+    def energy(self, value: Array) -> Array:
+        return value**2 / 2
+
+    def log_density(self, mean_energy: Array) -> Array:
+        mass = lax.erf(self.bound * jnp.sqrt(self.precision / 2))
+        return (
+            jnp.log(jnp.sqrt(self.precision / (2 * math.pi)) / mass) - self.precision * mean_energy
+        )
+
+    def randomness(self, key: Array, num_trees: int) -> Array:
+        return _two_uniforms(key, num_trees)
+
+    def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:
+        evidence, change = integrate_pieces(
+            randomness,
+            level=self.log_density(self.energy(value)),
+            slope=(sums.total - value * self.precision)[None],
+            precision=sums.weight + self.precision,
+            low=-self.bound - value,
+            high=self.bound - value,
+        )
+        return evidence, jnp.clip(value + change, -self.bound, self.bound)
+
+
+@dataclass(frozen=True)
+class LogGammaLeaves:
+    """`exp(leaf) ~ Gamma(precision + 1, rate = precision + 1/2)`, for the multiplicative one."""
+
+    precision: Array
+
+    @property
+    def shape(self) -> Array:
+        return self.precision + 1
+
+    @property
+    def rate(self) -> Array:
+        return self.precision + 0.5
+
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return log_gamma_variates(key, jnp.full(shape, self.shape)) - jnp.log(self.rate)
+
+    def energy(self, value: Array) -> Array:
+        return jnp.expm1(value) - value
+
+    def log_density(self, mean_energy: Array) -> Array:
+        return -_log_gamma_integral(self.shape, self.rate) - self.precision * mean_energy
+
+    def randomness(self, key: Array, num_trees: int) -> Array:
+        # Failures must be independent between states, so the candidates share nothing.
+        uniforms = to_uniform(jax.random.bits(key, (2, num_trees, len(SIDE)), jnp.uint32))
+        return jnp.stack([to_normal(uniforms[0]), jnp.log(uniforms[1])], axis=1)
+
+    def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:
+        prior_rate = self.rate * jnp.exp(value)
+        shape, rate = self.shape + sums.weight, prior_rate + sums.total
+        evidence = _log_gamma_integral(shape, rate) - _log_gamma_integral(self.shape, prior_rate)
+        change, accepted = try_log_gamma(randomness[0], randomness[1], shape, rate)
+        return jnp.where(accepted, evidence, jnp.nan), jnp.where(accepted, value + change, value)
+
+
+def _log_gamma_integral(shape: Array, rate: Array) -> Array:
+    """Integrate `exp(shape * x - rate * expm1(x))`, in logs and less a constant; `shape >= 1`.
+
+    Stirling's formula lets the large terms of the log-gamma function cancel on paper.
+    """
+    inverse = 1 / shape
+    gap = (rate - shape) * inverse
+    deviance = shape * (gap - jnp.where(gap > -0.5, jnp.log1p(gap), jnp.log(rate * inverse)))
+    remainder = jnp.polyval(STIRLING.coef[::-1].astype(np.float32), inverse)
+    return deviance + jnp.log(inverse) / 2 + remainder * inverse

@@ -10,11 +10,23 @@ from jax.typing import ArrayLike
 
 from jaxbart.forest.arguments import check_choice, check_count, check_number
 from jaxbart.forest.columns import ColumnTable, Room
+from jaxbart.forest.leaves import (
+    GaussianLeaves,
+    LaplaceLeaves,
+    Leaves,
+    LogGammaLeaves,
+    TruncatedLeaves,
+)
 from jaxbart.forest.splitnet import SplitNet
 
 DEFAULT_MAX_DEPTH = 8
 DEPTH_LIMIT = 15  # Slots are routed as uint16.
 HEAP_LIMIT = 2**28  # Slots in the heaps of one chain.
+ADDITIVE_LEAVES = "gaussian", "laplace", "truncated"
+DEFAULT_BOUND = 2.0  # For truncated leaves, in standard deviations of a leaf before truncation.
+STRETCH_SD = 0.7  # The log of a sampled factor on the scale is normal, cut off at `STRETCH_LIMIT`.
+STRETCH_LIMIT = 3 * STRETCH_SD
+LOG_GAMMA_SCALE_LIMIT = 25.0  # The exponential of the sum of the trees must stay within float32.
 
 
 @jax.tree_util.register_dataclass
@@ -26,6 +38,7 @@ class ForestPrior:
     ----------
     scale : Array, shape ()
         The prior standard deviation of the sum of the trees.
+    leaf_bound : Array, shape ()
     split_probs : Array, shape (max_depth + 1,)
         The chance that a node with a cut left splits, by depth.
     log_proportions : Array, shape (feature,)
@@ -36,6 +49,7 @@ class ForestPrior:
     """
 
     scale: Array
+    leaf_bound: Array
     split_probs: Array
     log_proportions: Array
     concentration: Array
@@ -44,6 +58,8 @@ class ForestPrior:
     log_column_share: Array
     columns_of_feature: Array
     num_trees: int = field(metadata={"static": True})
+    leaf_kind: str = field(metadata={"static": True})
+    sample_scale: bool = field(metadata={"static": True})
     sparse: bool = field(metadata={"static": True})
     sample_concentration: bool = field(metadata={"static": True})
 
@@ -54,6 +70,9 @@ class ForestPrior:
         *,
         num_trees: int = 200,
         scale: float = 1.0,
+        sample_scale: bool = False,
+        leaves: str = "gaussian",
+        leaf_bound: float | None = None,
         max_depth: int = DEFAULT_MAX_DEPTH,
         depth_prior: str = "polynomial",
         split_prob: float | None = None,
@@ -61,6 +80,7 @@ class ForestPrior:
         proportions: ArrayLike | None = None,
         sparse: bool = False,
         concentration: float | None = None,
+        concentration_decay: float = 1.0,
     ) -> "ForestPrior":
         """Check the settings and build the prior on the cutpoints of `net`.
 
@@ -70,6 +90,12 @@ class ForestPrior:
         num_trees : int
         scale : float
             The prior standard deviation of the sum of the trees, in the units of the target.
+        sample_scale : bool
+            Whether to learn the scale, as `scale` times a log-normal factor from 1/8 to 8.
+        leaves : {"gaussian", "laplace", "truncated", "log-gamma"}
+            The prior of a leaf. Log-gamma leaves are for `step_counts`, and the others for `step`.
+        leaf_bound : float, optional
+            The largest size of a truncated leaf; by default `2 * scale / sqrt(num_trees)`.
         max_depth : int
             From 1 to 15. The root has depth 0.
         depth_prior : {"polynomial", "exponential"}
@@ -83,7 +109,9 @@ class ForestPrior:
         sparse : bool
             Whether to sample the proportions, under a Dirichlet prior.
         concentration : float, optional
-            The total of the Dirichlet parameters. By default it is sampled too.
+        concentration_decay : float
+            With `p` features, each Dirichlet parameter is `concentration / p **
+            concentration_decay`. By default their total is sampled too.
 
         Returns
         -------
@@ -105,10 +133,13 @@ class ForestPrior:
                 f"num_trees={num_trees} and max_depth={max_depth} pass the limit of {HEAP_LIMIT:,} "
                 "slots per chain, where a tree takes 2 ** (max_depth + 1). Lower either."
             )
-        if concentration is not None:
-            check_number("concentration", concentration, 1e-15, 1e15)
-            if not sparse:
-                raise ValueError("concentration belongs to the sparse prior; set sparse=True.")
+        check_choice("sample_scale", sample_scale, (False, True))
+        check_choice("leaves", leaves, (*ADDITIVE_LEAVES, "log-gamma"))
+        if leaves == "log-gamma":
+            limit = LOG_GAMMA_SCALE_LIMIT / (np.exp(STRETCH_LIMIT) if sample_scale else 1)
+            check_number("The scale of log-gamma leaves", scale, 0, limit)
+        if concentration is not None and not sparse:
+            raise ValueError("concentration belongs to the sparse prior; set sparse=True.")
         if sparse and proportions is not None:
             raise ValueError("sparse=True samples the proportions, so they cannot also be given.")
 
@@ -118,9 +149,10 @@ class ForestPrior:
         log_share = np.where(net.num_cuts > 0, -np.log(sizes[net.feature_of_column]), -np.inf)
         floats = {
             "scale": scale,
+            "leaf_bound": _leaf_bound(leaves, leaf_bound, scale / num_trees**0.5),
             "split_probs": _split_probs(depth_prior, split_prob, split_decay, max_depth),
             "log_proportions": _log_proportions(proportions, len(sizes)),
-            "concentration": len(sizes) if concentration is None else concentration,
+            "concentration": _total_concentration(concentration, concentration_decay, len(sizes)),
             "log_column_share": log_share,
         }
         return cls(
@@ -129,6 +161,8 @@ class ForestPrior:
             feature_of_column=jax.device_put(net.feature_of_column.astype(np.int32)),
             columns_of_feature=jax.device_put(columns.astype(np.int32)),
             num_trees=int(num_trees),
+            leaf_kind=str(leaves),
+            sample_scale=bool(sample_scale),
             sparse=bool(sparse),
             sample_concentration=bool(sparse) and concentration is None,
         )
@@ -137,6 +171,15 @@ class ForestPrior:
     def max_depth(self) -> int:
         """The depth at which every node is a leaf."""
         return self.split_probs.shape[-1] - 1
+
+    def leaves(self, log_stretch: Array) -> Leaves:
+        """Give the prior of a leaf, with `scale` multiplied by `exp(log_stretch)`."""
+        precision = self.num_trees / (self.scale * jnp.exp(log_stretch)) ** 2
+        if self.leaf_kind == "truncated":
+            return TruncatedLeaves(precision, self.leaf_bound)
+        if self.leaf_kind == "log-gamma":
+            return LogGammaLeaves(precision)
+        return (LaplaceLeaves if self.leaf_kind == "laplace" else GaussianLeaves)(precision)
 
     def split_prob(self, depth: Array) -> Array:
         """Give the chance that a node with a cut left splits."""
@@ -162,6 +205,28 @@ class ForestPrior:
             could_split = child_is_leaf & (room.num_open > uses_up)
             chance *= jnp.where(could_split, 1 - self.split_prob(depth + 1), 1)
         return jnp.log(chance) + table.log_share(column, room.tier)
+
+
+def _leaf_bound(kind: str, bound: float | None, sd: float) -> float:
+    if bound is None:
+        return DEFAULT_BOUND * sd
+    if kind != "truncated":
+        raise ValueError('leaf_bound belongs to truncated leaves; set leaves="truncated".')
+    check_number("leaf_bound", bound, 0, np.inf)
+    check_number("leaf_bound, in prior standard deviations of a leaf,", bound / sd, 1e-3, 1e15)
+    return bound
+
+
+def _total_concentration(concentration: float | None, decay: float, num_features: int) -> float:
+    check_number("concentration_decay", decay, 0, np.inf, closed=True)
+    if concentration is None:
+        if decay != 1:
+            raise ValueError("concentration_decay needs a fixed concentration; give one too.")
+        return num_features
+    check_number("concentration", concentration, 1e-15, 1e15)
+    total = concentration * float(num_features) ** (1 - decay)
+    check_number("concentration * features ** (1 - concentration_decay)", total, 1e-15, 1e15)
+    return total
 
 
 def _split_probs(kind: str, prob: float | None, decay: float, max_depth: int) -> np.ndarray:

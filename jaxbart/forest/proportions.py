@@ -17,7 +17,7 @@ from jaxbart.forest.boxes import Box, fold_splits
 from jaxbart.forest.columns import ColumnTable, Room
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.trees import Forest
-from jaxbart.forest.variates import log_gamma_variates
+from jaxbart.forest.variates import log_gamma_variates, to_uniform
 
 Tally = tuple[Array, Array, Array, Array]
 
@@ -49,6 +49,17 @@ class Proportions:
         log_proportions = jax.nn.log_softmax(log_weights)
         log_mass = log_proportions[prior.feature_of_column] + prior.log_column_share
         return cls(log_proportions, concentration, ColumnTable.create(log_mass, prior.max_depth))
+
+
+def sample_proportions(key: Array, prior: ForestPrior) -> Proportions:
+    """Draw the proportions and their concentration from the sparse prior."""
+    share_key, weight_key = jax.random.split(key)
+    size, concentration = prior.log_proportions.size, prior.concentration
+    if prior.sample_concentration:
+        share = to_uniform(jax.random.bits(share_key, (), jnp.uint32)) ** 2
+        concentration = size * share / (1 - share)
+    log_weights = log_gamma_variates(weight_key, jnp.full(size, concentration / size))
+    return Proportions.create(log_weights, concentration, prior)
 
 
 def update_proportions(

@@ -14,7 +14,7 @@ from jaxbart.forest.bins import Bins
 from jaxbart.forest.boxes import Box, descend, fold_splits
 from jaxbart.forest.columns import ColumnTable, Room
 from jaxbart.forest.evaluation import add_subtree
-from jaxbart.forest.leaves import LeafFamily
+from jaxbart.forest.likelihoods import Likelihood
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.sites import nearby_cut
 from jaxbart.forest.trees import Forest, depth_of, write
@@ -47,7 +47,7 @@ def shift_inner_cuts(
     bits: Array,
     forest: Forest,
     working: Array,
-    family: LeafFamily,
+    likelihood: Likelihood,
     prior: ForestPrior,
     table: ColumnTable,
     bins: Bins,
@@ -83,9 +83,10 @@ def shift_inner_cuts(
         change = jnp.zeros_like(working)
         for child, sign in (2 * slot[tree], -rightward), (2 * slot[tree] + 1, rightward):
             change = add_subtree(change, forest, tree, child, bins, moved, sign)
-        gains = family.recentre(family.row_sums(working), change)[1]
+        gains = likelihood.recentre(likelihood.row_sums(working), change)[1]
         accept = bins.sum_rows(gains) > threshold[tree]
-        working = jnp.where(accept, family.advance(working, change), working)
+        shifted = likelihood.advance(working, likelihood.increment(change))
+        working = jnp.where(accept, shifted, working)
         return working, lax.dynamic_update_index_in_dim(accepted, accept, tree, 0)
 
     start = working, jnp.zeros_like(possible)

@@ -1,4 +1,4 @@
-"""The sampler of one chain: `init`, `step`, and the sweep that serves every leaf family."""
+"""The sampler of one chain: `init`, `step`, and the sweep that serves every likelihood."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,10 +10,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbart.forest.bins import Bins
-from jaxbart.forest.evaluation import sum_trees
-from jaxbart.forest.leaves import GaussianLeaves, LeafFamily
+from jaxbart.forest.evaluation import evaluate, sum_trees
+from jaxbart.forest.growth import grow_forest
+from jaxbart.forest.likelihoods import Additive, Likelihood, Multiplicative
 from jaxbart.forest.prior import ForestPrior
-from jaxbart.forest.proportions import Proportions, update_proportions
+from jaxbart.forest.proportions import Proportions, sample_proportions, update_proportions
+from jaxbart.forest.scales import sample_log_stretch, update_log_stretch
 from jaxbart.forest.shifts import shift_inner_cuts
 from jaxbart.forest.sites import LEAF, apply_sites, choose_sites
 from jaxbart.forest.trees import Forest
@@ -38,12 +40,15 @@ class ForestState:
     fit : Array, shape (row,)
         The sum of the trees at the rows of the bins.
     proportions : Proportions
+    log_stretch : Array, shape ()
+        The log of the factor on the prior's scale; 0 unless the scale is sampled.
     num_sweeps : Array, shape ()
     """
 
     forest: Forest
     fit: Array
     proportions: Proportions
+    log_stretch: Array
     num_sweeps: Array
 
 
@@ -83,8 +88,25 @@ def init(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
         forest=Forest.bare(prior.num_trees, prior.max_depth, bins.codes.dtype),
         fit=jnp.zeros(bins.num_rows, jnp.float32),
         proportions=Proportions.create(prior.log_proportions, prior.concentration, prior),
+        log_stretch=jnp.float32(0),
         num_sweeps=jnp.int32(0),
     )
+
+
+def sample_prior(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
+    """Draw a state from the prior, for a prior predictive check or as the start of a chain.
+
+    The arguments are those of `init`. Different keys give independent draws.
+    """
+    proportions_key, stretch_key, forest_key = jax.random.split(key, 3)
+    state = init(key, prior, bins)
+    if prior.sparse:
+        state = replace(state, proportions=sample_proportions(proportions_key, prior))
+    if prior.sample_scale:
+        state = replace(state, log_stretch=sample_log_stretch(stretch_key))
+    table, leaves = state.proportions.table, prior.leaves(state.log_stretch)
+    forest = grow_forest(forest_key, state.forest, prior, table, leaves)
+    return replace(state, forest=forest, fit=evaluate(forest, bins))
 
 
 def step(
@@ -126,24 +148,50 @@ def step(
     >>> state.fit.shape
     (50,)
     """
-    target, precision = jnp.asarray(target, jnp.float32), jnp.asarray(precision, jnp.float32)
-    rows = (bins.num_rows,)
-    if target.shape != rows or precision.shape not in ((), rows):
+    target, precision = _check_rows(bins, target=target, precision=precision)
+    return sweep(key, state, prior, bins, Additive(bins.pad(target), bins.pad(precision)))
+
+
+def step_counts(
+    key: Array,
+    state: ForestState,
+    prior: ForestPrior,
+    bins: Bins,
+    counts: ArrayLike,
+    exposure: ArrayLike,
+) -> tuple[ForestState, StepInfo]:
+    """Update the forest once, under the likelihood `counts ~ Poisson(exposure * exp(fit))`.
+
+    The prior needs `leaves="log-gamma"`. `counts` is `(row,)` and need not be whole, `exposure`
+    is a scalar or `(row,)`, and neither is negative. The rest is as for `step`.
+    """
+    counts, exposure = _check_rows(bins, counts=counts, exposure=exposure)
+    return sweep(key, state, prior, bins, Multiplicative(bins.pad(counts), bins.pad(exposure)))
+
+
+def _check_rows(bins: Bins, **arrays: ArrayLike) -> tuple[Array, Array]:
+    first, second = (jnp.asarray(array, jnp.float32) for array in arrays.values())
+    rows, names = (bins.num_rows,), list(arrays)
+    if first.shape != rows or second.shape not in ((), rows):
         raise ValueError(
-            f"The bins have {bins.num_rows} rows, so target needs shape {rows} and precision "
-            f"() or {rows}; got {target.shape} and {precision.shape}."
+            f"The bins have {bins.num_rows} rows, so {names[0]} needs shape {rows} and "
+            f"{names[1]} () or {rows}; got {first.shape} and {second.shape}."
         )
-    leaf_precision = prior.num_trees / prior.scale**2
-    family = GaussianLeaves(bins.pad(target), bins.pad(precision), leaf_precision)
-    return sweep(key, state, prior, bins, family)
+    return first, second
 
 
 def sweep(
-    key: Array, state: ForestState, prior: ForestPrior, bins: Bins, family: LeafFamily
+    key: Array, state: ForestState, prior: ForestPrior, bins: Bins, likelihood: Likelihood
 ) -> tuple[ForestState, StepInfo]:
-    """Update every tree and then the proportions. The rows of `family` include the padding."""
+    """Update every tree, and then the proportions and the scale."""
+    if isinstance(likelihood, Multiplicative) != (prior.leaf_kind == "log-gamma"):
+        raise ValueError(
+            'step_counts needs leaves="log-gamma", and step any other kind; the prior has '
+            f"{prior.leaf_kind!r}."
+        )
     num_rounds = -(-MIN_VISITS // prior.num_trees)
-    keys = jax.random.split(key, 2 * num_rounds + 1)
+    keys = jax.random.split(key, 2 * num_rounds + 2)
+    leaves = prior.leaves(state.log_stretch)
     table = state.proportions.table
 
     def run_round(
@@ -155,15 +203,15 @@ def sweep(
         site_bits, choice_bits, shift_bits = bits[:5], bits[5], bits[6:]
 
         sites = choose_sites(site_bits, forest, prior, table)
-        randomness = family.randomness(leaf_key, (prior.num_trees, 2))
+        randomness = leaves.randomness(leaf_key, prior.num_trees)
         working, new, values = visit_sites(
-            to_uniform(choice_bits), randomness, sites, working, family, bins
+            to_uniform(choice_bits), randomness, sites, working, likelihood, leaves, bins
         )
         forest = apply_sites(forest, sites, new, values)
 
         forest, working, inner_shifts = _only_if(
             (state.num_sweeps * num_rounds + turn + 1) % SHIFT_PERIOD == 0,
-            lambda now: shift_inner_cuts(shift_bits, *now[:2], family, prior, table, bins),
+            lambda now: shift_inner_cuts(shift_bits, *now[:2], likelihood, prior, table, bins),
             (forest, working, jnp.int32(0)),
         )
         moved, was_leaf, is_leaf = new != sites.state, sites.state == LEAF, new == LEAF
@@ -172,17 +220,20 @@ def sweep(
         accepted = StepInfo(grows, prunes, twig_shifts, inner_shifts)
         return forest, working, jax.tree.map(jnp.add, info, accepted)
 
-    start = state.forest, family.to_working(bins.pad(state.fit)), StepInfo(*[jnp.int32(0)] * 4)
+    start = state.forest, likelihood.to_working(bins.pad(state.fit)), StepInfo(*[jnp.int32(0)] * 4)
     forest, working, info = lax.fori_loop(0, num_rounds, run_round, start)
 
     state = replace(state, forest=forest, num_sweeps=state.num_sweeps + 1)
     refresh = state.num_sweeps % REFRESH_PERIOD == 0
     fresh = sum_trees(forest, bins, jnp.where(refresh, forest.num_trees, 0))
-    fit = jnp.where(refresh, fresh, family.to_fit(working)[: bins.num_rows])
-    proportions = state.proportions
+    fit = jnp.where(refresh, fresh, likelihood.to_fit(working)[: bins.num_rows])
     if prior.sparse:
-        proportions = update_proportions(keys[-1], proportions, forest, prior)
-    return replace(state, fit=fit, proportions=proportions), info
+        proportions = update_proportions(keys[-1], state.proportions, forest, prior)
+        state = replace(state, proportions=proportions)
+    if prior.sample_scale:
+        log_stretch = update_log_stretch(keys[-2], state.log_stretch, forest, prior)
+        state = replace(state, log_stretch=log_stretch)
+    return replace(state, fit=fit), info
 
 
 def _only_if(due: Array, update: Callable[[Carry], Carry], carry: Carry) -> Carry:

@@ -13,36 +13,42 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbart.forest.bins import Bins
-from jaxbart.forest.leaves import LeafFamily, Sums
+from jaxbart.forest.leaves import Leaves
+from jaxbart.forest.likelihoods import Likelihood, Sums
 from jaxbart.forest.sites import LEAF, LOWER, Sites
 from jaxbart.forest.trees import depth_of, entry
 
 ACCELERATOR_UNROLL = 10  # Visits per loop iteration, so that they launch as one graph.
 CANDIDATE = np.array([[0, 0, 0], [1, 2, 2], [3, 3, 4]])  # The leaf of a group, by state and group.
-SIDE = 0, 0, 1, 0, 1  # Leaves of different states can share their randomness.
 
 
 def weigh_candidates(
-    family: LeafFamily, randomness: Array, groups: Sequence[Sums], values: Sequence[Array]
+    likelihood: Likelihood,
+    leaves: Leaves,
+    randomness: Array,
+    groups: Sequence[Sums],
+    values: Sequence[Array],
 ) -> Array:
     """Give each candidate leaf's log evidence and a draw of its value, as a `(2, 5)` array.
 
-    The groups of a leaf are pooled at the current value of the heaviest, so that no two large
+    The groups of a leaf are pooled at the current value of the stiffest, so that no two large
     terms cancel. The evidence is relative to the current likelihood.
     """
-    members = [np.isin(np.arange(5), leaves) for leaves in CANDIDATE.T]
-    weights = [jnp.where(member, g.weight, -1) for member, g in zip(members, groups, strict=True)]
+    members = [np.isin(np.arange(5), of_group) for of_group in CANDIDATE.T]
+    weights = [
+        jnp.where(member, likelihood.stiffness(group, value), -1)
+        for member, group, value in zip(members, groups, values, strict=True)
+    ]
     centre = jnp.where(weights[0] >= weights[1], values[0], values[1])
     centre = jnp.where(weights[2] > jnp.maximum(weights[0], weights[1]), values[2], centre)
 
     parts = []
     for member, group, value in zip(members, groups, values, strict=True):
-        sums, gain = family.recentre(group, centre - value)
+        sums, gain = likelihood.recentre(group, centre - value)
         parts.append([jnp.where(member, term, 0) for term in (*sums, gain)])
     weight, total, gain = (reduce(jnp.add, terms) for terms in zip(*parts, strict=True))
-    sums = Sums(weight, total)
-    evidence, draw = gain + family.log_marginal(sums, centre), family.draw(randomness, sums, centre)
-    return jnp.concatenate([evidence, draw]).reshape(2, -1)
+    evidence, draw = leaves.weigh(randomness, Sums(weight, total), centre)
+    return jnp.concatenate([gain + evidence, draw]).reshape(2, -1)
 
 
 def log_evidence(candidates: Array) -> list[Array]:
@@ -51,7 +57,10 @@ def log_evidence(candidates: Array) -> list[Array]:
 
 
 def choose_state(uniform: Array, state: Array, scores: Sequence[Array]) -> Array:
-    """Move among three states by a Metropolised Gibbs step (Liu 1996), which favours leaving."""
+    """Move among three states by a Metropolised Gibbs step (Liu 1996), which favours leaving.
+
+    A score of NaN holds the state.
+    """
     here, ahead, behind = (_pick(state, [*scores[turn:], *scores[:turn]]) for turn in range(3))
     go_ahead = 1 / (jnp.exp(behind - ahead) + jnp.exp(jnp.maximum(here - ahead, 0)))
     go_behind = 1 / (jnp.exp(ahead - behind) + jnp.exp(jnp.maximum(here - behind, 0)))
@@ -64,40 +73,45 @@ def _pick(state: Array, options: Sequence[Array]) -> Array:
 
 
 def visit_sites(
-    uniforms: Array, randomness: Array, sites: Sites, working: Array, family: LeafFamily, bins: Bins
+    uniforms: Array,
+    randomness: Array,
+    sites: Sites,
+    working: Array,
+    likelihood: Likelihood,
+    leaves: Leaves,
+    bins: Bins,
 ) -> tuple[Array, Array, Array]:
     """Update each site given all other trees.
 
-    `uniforms` is `(tree,)` and `randomness` is `(tree, 2)`. Returns the working rows, the new
-    states `(tree,)` and the new values of the groups `(3, tree)`.
+    `uniforms` is `(tree,)` and `randomness` comes from `leaves`. Returns the working rows, the
+    new states `(tree,)` and the new values of the groups `(3, tree)`.
     """
     # A floor that the compiler knew to be 0 would be tested on bytes, and widened at a cost.
     bounds = jnp.stack([jnp.minimum(sites.slot, 0), *sites.cuts])
     depths = depth_of(sites.slot)
-    randomness = jnp.stack([randomness[:, side] for side in SIDE], axis=1)
 
     def visit(tree: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         working, results = carry
         codes = bins.select(sites.column, sites.box, depths, tree).astype(jnp.int32)
         masks = [codes > entry(bounds, group, tree) for group in range(3)]
-        groups = bins.sum_groups(masks, family.row_sums(working))
+        groups = bins.sum_groups(masks, likelihood.row_sums(working))
 
         old = [entry(sites.values, group, tree) for group in range(3)]
-        candidates = weigh_candidates(family, entry(randomness, tree), groups, old)
+        candidates = weigh_candidates(likelihood, leaves, entry(randomness, tree), groups, old)
         scores = [
             entry(sites.log_weights, i, tree) + e for i, e in enumerate(log_evidence(candidates))
         ]
         state = choose_state(entry(uniforms, tree), entry(sites.state, tree), scores)
-        new = [_pick(state, [candidates[1, leaf] for leaf in leaves]) for leaves in CANDIDATE.T]
+        new = [_pick(state, [candidates[1, i] for i in of_group]) for of_group in CANDIDATE.T]
         result = lax.optimization_barrier(jnp.stack([*new, state.astype(jnp.float32)]))
 
-        change = jnp.zeros_like(working)
+        increment = likelihood.increment(jnp.zeros_like(working))
         for group, mask in enumerate(masks):
-            change = jnp.where(mask, result[group] - old[group], change)
+            increment = jnp.where(mask, likelihood.increment(result[group] - old[group]), increment)
         results = lax.dynamic_update_index_in_dim(
             results, result, tree, 0, allow_negative_indices=False
         )
-        return family.advance(working, change), results
+        return likelihood.advance(working, increment), results
 
     start = working, jnp.zeros((len(depths), 4), jnp.float32)
     unroll = ACCELERATOR_UNROLL if bins.accelerated else 1

@@ -6,7 +6,7 @@ import pytest
 
 from jaxbart import Bins, SplitNet, evaluate
 from jaxbart.forest.bins import padded_size
-from jaxbart.forest.leaves import Sums
+from jaxbart.forest.likelihoods import Sums
 from tests import reference as ref
 
 both_shapes = pytest.mark.parametrize("accelerated", [False, True])

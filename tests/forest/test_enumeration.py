@@ -1,16 +1,14 @@
 """The sampler against posteriors that are small enough to list."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
-from jaxbart import ForestPrior, SplitNet, init, step
-from jaxbart.forest.leaves import Sums
-from jaxbart.forest.sweep import sweep
+from jaxbart import ForestPrior, SplitNet, init, step, step_counts
 from tests import reference as ref
 from tests.monte_carlo import assert_mean, run_chains
 
@@ -157,71 +155,62 @@ def test_a_single_cut_has_the_closed_form_chance_of_a_split():
     assert_mean(is_split.mean(axis=1), 0.8562)
 
 
-@dataclass
-class LogGammaLeaves:
-    """Poisson counts with rate exp(fit), where exp(leaf) is Gamma(shape, rate)."""
-
-    counts: jax.Array
-    shape: float = 2.0
-    rate: float = 0.7
-
-    def to_working(self, fit):
-        return jnp.exp(fit)
-
-    def to_fit(self, working):
-        return jnp.log(working)
-
-    def advance(self, working, change):
-        return working * jnp.exp(change)
-
-    def row_sums(self, working):
-        return Sums(self.counts, working)
-
-    def recentre(self, sums, change):
-        gain = sums.weight * change - sums.total * jnp.expm1(change)
-        return Sums(sums.weight, sums.total * jnp.exp(change)), gain
-
-    def log_marginal(self, sums, value):
-        shape, rate = self.shape + sums.weight, self.rate + sums.total * jnp.exp(-value)
-        prior = self.shape * np.log(self.rate) - special.gammaln(self.shape)
-        integral = jax.lax.lgamma(shape) - shape * jnp.log(rate)
-        return prior + integral - sums.weight * value + sums.total
-
-    def randomness(self, key, shape):
-        return jax.random.exponential(key, (*shape, 32))
-
-    def draw(self, randomness, sums, value):
-        variate = jnp.where(jnp.arange(32) < self.shape + sums.weight[:, None], randomness, 0).sum(
-            1
-        )
-        return jnp.log(variate / (self.rate + sums.total * jnp.exp(-value)))
+COUNTS, BOUND = np.array([0, 1, 3.5, 0, 1, 0, 6, 4, 0]), 1.2
+LEAF_DENSITIES = {
+    "gaussian": lambda x, sd: stats.norm.pdf(x, scale=sd),
+    "laplace": lambda x, sd: stats.laplace.pdf(x, scale=sd / 2**0.5),
+    "truncated": lambda x, sd: stats.truncnorm.pdf(x, -BOUND / sd, BOUND / sd, scale=sd),
+    "log-gamma": lambda x, sd: stats.loggamma.pdf(x + np.log(sd**-2 + 0.5), sd**-2 + 1),
+}
 
 
-def test_the_same_sweep_is_exact_for_another_leaf_family():
-    counts = np.array([0, 1, 3, 2, 1, 0, 6, 4, 0])
-    net = SplitNet.from_data(X)
-    bins, prior = net.encode(X), make_prior(net, num_trees=1)
-    family, box = LogGammaLeaves(bins.pad(jnp.float32(counts))), ref.root_box(net.num_cuts)
-    trees = list(ref.all_trees(box, DEPTH))
-    posterior, rates = np.zeros(len(trees)), np.zeros((len(trees), len(X)))
+def integrate_one_tree(trees, codes, kind, log_stretches):
+    """Give `(tree, stretch)` evidences, and `(tree, stretch, 2, row)` moments of the fit."""
+    x = np.sinh(np.linspace(-4.5, 4.5, 6001))
+    x = BOUND * np.linspace(-1, 1, 2001) * (1 - 1e-12) if kind == "truncated" else x
+    by_row = -WEIGHTS[:, None] * (Y[:, None] - x) ** 2 / 2
+    if kind == "log-gamma":
+        by_row = COUNTS[:, None] * x - WEIGHTS[:, None] * np.exp(x)
+    prior = LEAF_DENSITIES[kind](x, SCALE * np.exp(log_stretches)[:, None]) * np.gradient(x)
+    prior[:, [0, -1]] /= 2
+
+    evidence = np.ones((len(trees), len(prior)))
+    moments = np.zeros((*evidence.shape, 2, len(Y)))
     for i, tree in enumerate(trees):
-        leaf = np.unique(ref.leaf_of_rows(tree, ref.data_codes(bins)), return_inverse=True)[1]
-        shape, rate = family.shape + np.bincount(leaf, counts), family.rate + np.bincount(leaf)
-        evidence = np.prod(special.gamma(shape) / rate**shape * family.rate**family.shape)
-        posterior[i] = evidence * ref.tree_prior(
-            tree, box, ref.polynomial(0.8, 0.7, DEPTH), np.ones(2)
-        )
-        rates[i] = (shape / rate)[leaf]
-    posterior /= posterior.sum()
+        slots = ref.leaf_of_rows(tree, codes)
+        for rows in slots == np.unique(slots)[:, None]:
+            sums = prior @ (np.exp(rows @ by_row) * x ** np.arange(3)[:, None]).T
+            evidence[i] *= sums[:, 0]
+            moments[i] += (sums[:, 1:] / sums[:, :1])[..., None] * rows
+    return evidence, moments
 
-    keys, fits = run_chains(
-        lambda key, state: sweep(key, state, prior, bins, family)[0],
+
+@pytest.mark.parametrize(
+    ("kind", "sample_scale"), [*((kind, True) for kind in LEAF_DENSITIES), ("log-gamma", False)]
+)
+def test_each_kind_of_leaf_matches_quadrature(kind, sample_scale):
+    net, bound = SplitNet.from_data(X), BOUND if kind == "truncated" else None
+    prior = make_prior(net, 1, leaves=kind, leaf_bound=bound, sample_scale=sample_scale)
+    bins, box = net.encode(X), ref.root_box(net.num_cuts)
+    trees, probs = list(ref.all_trees(box, DEPTH)), ref.polynomial(0.8, 0.7, DEPTH)
+    stretches = 2.1 * (np.arange(-29, 30, 2) / 30 if sample_scale else np.zeros(1))
+    joint, moments = integrate_one_tree(trees, ref.data_codes(bins), kind, stretches)
+    joint *= np.array([[ref.tree_prior(tree, box, probs, np.ones(2))] for tree in trees])
+    joint *= stats.norm.pdf(stretches, scale=0.7)
+    joint /= joint.sum()
+
+    advance, data = (step_counts, COUNTS) if kind == "log-gamma" else (step, Y)
+    keys, fits, log_stretches = run_chains(
+        lambda key, state: advance(key, state, prior, bins, data, WEIGHTS)[0],
         init(jax.random.key(0), prior, bins),
-        lambda state: (tree_keys(state.forest), state.fit),
+        lambda state: (tree_keys(state.forest), state.fit, state.log_stretch),
         num_chains=100,
-        num_warmup=50,
-        num_draws=200,
+        num_warmup=400,
+        num_draws=150,
     )
 
-    assert_tree_frequencies(index_of(keys, trees), trees, posterior)
-    assert_mean(np.exp(fits).mean(axis=1), posterior @ rates)
+    assert_tree_frequencies(index_of(keys, trees), trees, joint.sum(axis=1))
+    for power in 1, 2:
+        expected = np.einsum("ts,tsr->r", joint, moments[:, :, power - 1])
+        assert_mean((fits**power).mean(axis=1), expected)
+        assert_mean((log_stretches**power).mean(axis=1), joint.sum(axis=0) @ stretches**power)

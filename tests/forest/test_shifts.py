@@ -5,7 +5,7 @@ import pytest
 
 from jaxbart import ForestPrior, SplitNet, evaluate
 from jaxbart.forest.columns import ColumnTable
-from jaxbart.forest.leaves import GaussianLeaves
+from jaxbart.forest.likelihoods import Additive
 from jaxbart.forest.shifts import log_prior_with_cut, shift_inner_cuts
 from tests import reference as ref
 from tests.monte_carlo import assert_mean, run_chains
@@ -45,17 +45,17 @@ def test_inner_shifts_alone_sample_the_cuts_given_the_leaves():
     bins, prior = net.encode(rows), ForestPrior.create(net, max_depth=4, split_decay=0.3)
     values, mass = rng.normal(0, 0.7, (32, 1)), np.array([0.3, 0.7])
     table = ColumnTable.create(jnp.log(mass), 4)
-    family = GaussianLeaves(bins.pad(jnp.float32(target)), bins.pad(jnp.float32(weights)), 1.0)
+    likelihood = Additive(bins.pad(jnp.float32(target)), bins.pad(jnp.float32(weights)))
 
     def tree(root_cut, inner_cut):
         return {1: (0, root_cut), 2: (1, 1), 3: (0, inner_cut), 6: (1, 1), 7: (1, 1)}
 
     def advance(key, state):
         bits = jax.random.bits(key, (4, 1), jnp.uint32)
-        return shift_inner_cuts(bits, *state, family, prior, table, bins)[:2]
+        return shift_inner_cuts(bits, *state, likelihood, prior, table, bins)[:2]
 
     forest = ref.to_forest([tree(2, 4)], 4, values)
-    start = forest, family.to_working(bins.pad(evaluate(forest, bins)))
+    start = forest, likelihood.to_working(bins.pad(evaluate(forest, bins)))
     cuts = run_chains(advance, start, lambda state: state[0].cut[1:4:2, 0], 100, 300, 2000)
 
     posterior = np.zeros((7, 7))

@@ -5,6 +5,7 @@ import pytest
 
 from jaxbart import SplitNet
 from jaxbart.forest.leaves import GaussianLeaves
+from jaxbart.forest.likelihoods import Additive
 from jaxbart.forest.visits import choose_state, log_evidence, weigh_candidates
 from tests.monte_carlo import assert_mean
 
@@ -24,13 +25,14 @@ def test_log_ratios_match_float64_at_a_million_rows_and_leaves_of_1000_sigma(siz
     values = np.float32(values)
     residual = np.random.default_rng(0).normal(size=len(group)).astype(np.float32)
     bins = SplitNet.from_data([[0], [1], [2]]).encode(group[:, None])
-    family = GaussianLeaves(jnp.zeros(()), jnp.float32(1), jnp.float32(1e-6))
+    likelihood, leaves = Additive(jnp.zeros(()), jnp.float32(1)), GaussianLeaves(jnp.float32(1e-6))
 
     @jax.jit
     def scores(bins, residual):
         masks = [bins.codes[0] > cut for cut in range(3)]
-        sums = bins.sum_groups(masks, family.row_sums(bins.pad(residual)))
-        return jnp.stack(log_evidence(weigh_candidates(family, jnp.zeros(5), sums, values)))
+        sums = bins.sum_groups(masks, likelihood.row_sums(bins.pad(residual)))
+        candidates = weigh_candidates(likelihood, leaves, jnp.zeros(5), sums, values)
+        return jnp.stack(log_evidence(candidates))
 
     def naive_leaf(y):
         mode = y.sum() / (len(y) + 1e-6)
