@@ -22,7 +22,8 @@ class Sampler(NamedTuple):
     """One chain of a model.
 
     `init(key, data)` gives a state and `step(key, state, data)` the next. `record(state)` gives
-    the pytree to keep of a draw, in which any `Forest` is kept by its live nodes.
+    the pytree to keep of a draw, in which any `Forest` is kept by its live nodes. A forest with a
+    leading axis counts as that many forests in a row.
     """
 
     init: Callable[[Array, Any], Any]
@@ -44,7 +45,14 @@ class Layout:
 
     def capacity(self, forest: Forest) -> int:
         """Give the number of nodes that the record of `forest` has room for."""
-        return min(max(16 * forest.num_trees, MIN_NODES) * self.room, forest.value.size)
+        most = forest.num_trees << forest.max_depth + 1
+        return min(max(16 * forest.num_trees, MIN_NODES) * self.room, most)
+
+    def pack(self, forest: Forest) -> PackedForest:
+        """Pack a forest, or each of a stack of them."""
+        if forest.cut.ndim > 2:
+            return jax.vmap(self.pack)(forest) if self.vectorised else lax.map(self.pack, forest)
+        return pack(forest, self.capacity(forest))
 
 
 class Cursor(NamedTuple):
@@ -91,7 +99,7 @@ def _run_chunk(
     @over_chains
     def record(state: Any) -> Any:
         return jax.tree.map(
-            lambda part: pack(part, layout.capacity(part)) if isinstance(part, Forest) else part,
+            lambda part: layout.pack(part) if isinstance(part, Forest) else part,
             sampler.record(state),
             is_leaf=lambda part: isinstance(part, Forest),
         )

@@ -29,11 +29,11 @@ class ForestDraws:
 
     @classmethod
     def from_packed(cls, packed: PackedForest) -> "ForestDraws":
-        """Drop the unused entries from forests packed along a leading axis."""
-        sizes = np.asarray(packed.size)
+        """Drop the unused entries from forests packed along leading axes."""
+        sizes = np.ravel(packed.size)
         live = np.arange(sizes.max(initial=0)) < sizes[:, None]
         column, cut, value = (
-            np.asarray(field)[:, : live.shape[1]][live]
+            np.asarray(field).reshape(len(sizes), -1)[:, : live.shape[1]][live]
             for field in (packed.column, packed.cut, packed.value)
         )
         is_split = cut > 0

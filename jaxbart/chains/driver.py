@@ -49,6 +49,11 @@ class Schedule:
         return schedule
 
     @property
+    def num_kept(self) -> int:
+        """The number of draws in all chains."""
+        return self.num_chains * self.num_draws
+
+    @property
     def num_sweeps(self) -> int:
         """The length of each chain."""
         return self.num_warmup + self.num_draws * self.thin

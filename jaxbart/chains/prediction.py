@@ -85,6 +85,18 @@ class Predictor:
         _for_blocks(self._mean_runs, bins, store)
         return total / len(self.forests)
 
+    def log_integrals(self, bins: Bins, weights: np.ndarray) -> np.ndarray:
+        """Give the log of the sum of `weights * exp(draw)` over the rows, of shape `(draw,)`."""
+        parts = {}
+
+        def store(rows: slice, draws: Array) -> None:
+            sums = np.asarray(draws)[:, : len(weights[rows])]
+            peak = sums.max(axis=1)
+            parts[rows.start] = peak + np.log((np.exp(sums - peak[:, None]) * weights[rows]).sum(1))
+
+        _for_blocks(self._draw_runs, bins, store)
+        return np.logaddexp.reduce([parts[start] for start in sorted(parts)])
+
     def summarise(
         self, bins: Bins, size: int, summary: Callable[..., Any], *rows: np.ndarray
     ) -> np.ndarray:

@@ -12,6 +12,7 @@ from jaxbart.models.regression import NoisePrior
 
 BLOCK_VALUES = 2**21  # Entries of X that the linear fit copies at a time.
 LINEAR_FIT_LIMIT = 5000  # Columns; the fit's cost grows with their cube.
+SCORED_CLASSES = 7  # The commonest classes each give an order to the levels of a category.
 LEVEL_TEST_SIZE = 1e-3
 LEAST_SIGMA = 1e-6  # As a share of the range of y: float32 resolves the fit little further.
 
@@ -47,33 +48,73 @@ class Units:
         return self.spread * self.weight**0.5
 
 
-def noise_prior(guess: float, df: float, quantile: float, is_fixed: bool) -> NoisePrior:
-    """Make the prior with `df` degrees of freedom under which P(sigma < `guess`) = `quantile`."""
+def noise_prior(
+    guess: float, df: float, quantile: float, is_fixed: bool, bounds: np.ndarray | None = None
+) -> NoisePrior:
+    """Make the prior with `df` degrees of freedom under which P(sigma < `guess`) = `quantile`.
+
+    It is then cut off at the `bounds` on sigma, if there are any.
+    """
     scale = guess**2 * special.gammainccinv(df / 2, quantile)
+    start = guess if bounds is None else np.clip(guess, *bounds)
+    variances = None if bounds is None else np.float32(bounds**2)
     return NoisePrior(
-        np.float32(df / 2), np.float32(scale), np.float32(guess**2), np.bool(is_fixed)
+        np.float32(df / 2), np.float32(scale), np.float32(start**2), np.bool(is_fixed), variances
     )
 
 
+def sample_noise_prior(
+    generator: np.random.Generator, prior: NoisePrior, shape: tuple[int, ...]
+) -> np.ndarray:
+    """Draw noise variances from their prior."""
+    concentration, scale = np.array([prior.concentration, prior.scale], float)
+    if prior.bounds is None:
+        return scale / generator.gamma(concentration, size=shape)
+    # The bounds may lie so far out that the distribution function underflows, so tabulate it.
+    low, high = np.log(prior.bounds, dtype=float)
+    logs = np.linspace(low, high, 2**16)
+    masses = special.softmax(-logs * concentration - np.exp(-logs) * scale)
+    return np.exp(np.interp(generator.random(shape), np.cumsum(masses), logs))
+
+
 def study_features(
-    X: np.ndarray, schema: Schema, y: np.ndarray, weights: np.ndarray
+    X: np.ndarray, schema: Schema, y: np.ndarray, weights: np.ndarray, count: float | None = None
 ) -> tuple[float, dict[int, np.ndarray]]:
-    """Give a guess at sigma from a linear fit, and the level scores of each category."""
+    """Give a guess at sigma from a linear fit, and the level scores of each category.
+
+    `count` is the number of observations, if it is not that of the rows.
+    """
     sizes = {j: len(f.levels) for j, f in enumerate(schema.features) if f.kind == "category"}
     numeric = [j for j in range(X.shape[1]) if j not in sizes]
-    residuals, guess = linear_fit(X, numeric, y, weights)
-    return guess, {j: level_scores(X[:, j], n, residuals, weights) for j, n in sizes.items()}
+    residuals, guess = linear_fit(X, numeric, y, weights, count)
+    return guess, {j: level_scores(X[:, j], n, residuals, weights, count) for j, n in sizes.items()}
+
+
+def class_level_scores(
+    X: np.ndarray, schema: Schema, y: np.ndarray, weights: np.ndarray
+) -> dict[int, np.ndarray]:
+    """Give each category's `(order, level)` scores, from a linear fit of each common class."""
+    if all(feature.kind != "category" for feature in schema.features):
+        return {}
+    totals = np.bincount(y, weights)
+    labels = np.argsort(-totals, stable=True)[:SCORED_CLASSES] if len(totals) > 2 else [1]
+    fits = [study_features(X, schema, 1.0 * (y == i), weights, totals.sum())[1] for i in labels]
+    return {j: np.array([scores[j] for scores in fits]) for j in fits[0]}
 
 
 def linear_fit(
-    X: np.ndarray, columns: Sequence[int], y: np.ndarray, weights: np.ndarray
+    X: np.ndarray,
+    columns: Sequence[int],
+    y: np.ndarray,
+    weights: np.ndarray,
+    count: float | None = None,
 ) -> tuple[np.ndarray, float]:
     """Regress `y` on `columns` of `X`, and give the residuals and their standard deviation.
 
     Missing and infinite values count as the column's mean. With too many columns for a fit,
     only the mean of `y` is taken out.
     """
-    residuals, freedom = y - np.average(y, weights=weights), len(y) - 1
+    residuals, freedom = y - np.average(y, weights=weights), (count or len(y)) - 1
     finite = np.isfinite(X)
     low, high = X.min(0, initial=np.inf, where=finite), X.max(0, initial=-np.inf, where=finite)
     used = np.array([column for column in columns if high[column] > low[column]], int)
@@ -118,7 +159,11 @@ def _take_out_columns(
 
 
 def level_scores(
-    levels: np.ndarray, num_levels: int, residuals: np.ndarray, weights: np.ndarray
+    levels: np.ndarray,
+    num_levels: int,
+    residuals: np.ndarray,
+    weights: np.ndarray,
+    count: float | None = None,
 ) -> np.ndarray:
     """Give the shrunken mean residual of each level and then of missing values; 0 if in doubt.
 
@@ -129,8 +174,9 @@ def level_scores(
     cells = np.nan_to_num(levels, nan=num_levels).astype(int)
     mass = np.bincount(cells, weights, num_levels + 1)
     means = np.bincount(cells, weights * residuals, len(mass)) / np.where(mass > 0, mass, 1)
-    between_df, within_df = np.count_nonzero(mass) - 1, len(cells) - np.count_nonzero(mass)
-    if min(between_df, within_df) == 0:
+    between_df = np.count_nonzero(mass) - 1
+    within_df = (count or len(cells)) - np.count_nonzero(mass)
+    if min(between_df, within_df) <= 0:
         return np.zeros(len(mass))
     between = mass @ means**2 / between_df
     within = max(weights @ (residuals - means[cells]) ** 2 / within_df, LEAST_SIGMA**2)

@@ -1,22 +1,23 @@
 """Turn a user's outcomes, weights, offsets and seeds into NumPy's forms, or say what is wrong."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d
 
 from jaxbart.estimators.cells import is_missing
+from jaxbart.estimators.limits import REPEAT_LIMIT
 from jaxbart.estimators.tables import unmask
-from jaxbart.forest.arguments import check_count
+from jaxbart.forest.arguments import check_count, check_number
 
 
-def check_outcome(y: Any, num_rows: int) -> np.ndarray:
-    """Give `y` as a finite vector."""
+def require_outcome(y: Any) -> None:
+    """Refuse a `y` that is absent or a single value."""
     if y is None:
-        raise ValueError("BARTRegressor requires y to be passed, but the target y is None.")
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if np.isscalar(y):
-        raise ValueError(f"y must hold one number per row; got {y!r}.")
-    return check_vector("y", y, num_rows)
+        raise ValueError(f"y must hold one value per row; got {y!r}.")
 
 
 def check_weights(weights: Any, num_rows: int) -> np.ndarray:
@@ -24,6 +25,29 @@ def check_weights(weights: Any, num_rows: int) -> np.ndarray:
     weights = check_vector("sample_weight", 1.0 if weights is None else weights, num_rows)
     refuse_rows("sample_weight is negative", weights < 0)
     return weights
+
+
+def rows_with_weight(weights: Any, num_rows: int) -> tuple[np.ndarray | slice, np.ndarray]:
+    """Give an index of the rows whose `sample_weight` is not zero, and their weights."""
+    weights = check_weights(weights, num_rows)
+    if not weights.any():
+        raise ValueError("sample_weight is zero for all rows, so there is nothing to fit.")
+    rows = slice(None) if weights.all() else weights > 0
+    return rows, weights[rows]
+
+
+def check_repeats(weights: Any, num_rows: int) -> tuple[np.ndarray | slice, np.ndarray]:
+    """Do as `rows_with_weight`, for weights that count how often each row was observed."""
+    rows, weights = rows_with_weight(weights, num_rows)
+    check_number("The sum of sample_weight", weights.sum(), 1e-3, REPEAT_LIMIT)
+    if weights.mean() < 0.1:
+        warnings.warn(
+            f"sample_weight counts repeats, so these {len(weights):,} rows weigh as much as "
+            f"{weights.sum():.3g} observations. Give relative weights a mean of 1.",
+            UserWarning,
+            stacklevel=3,
+        )
+    return rows, weights
 
 
 def check_noise_scale(weights: Any, num_rows: int) -> np.ndarray:

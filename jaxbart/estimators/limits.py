@@ -4,25 +4,28 @@ import psutil
 
 ROW_LIMIT = 10**9
 FEATURE_LIMIT = 10**6
+DENSITY_FEATURE_LIMIT = 50
+REPEAT_LIMIT = 1e10  # The sum of weights that count observations.
 LEVEL_LIMIT = 10**5
 STORED_TREE_LIMIT = 2 * 10**8  # Their splits are numbered in int32.
 BYTES_PER_STORED_TREE = 32  # About 16, and as much again while the chunks are joined.
 
 
-def check_table_size(num_rows: int, num_features: int) -> None:
+def check_table_size(num_rows: int, num_features: int, name: str = "X") -> None:
     """Refuse a table that is empty, past a limit, or too large to hold as float64."""
     if not (0 < num_rows <= ROW_LIMIT and 0 < num_features <= FEATURE_LIMIT):
         raise ValueError(
-            f"X has {num_rows:,} rows and {num_features:,} features. Pass from 1 to "
+            f"{name} has {num_rows:,} rows and {num_features:,} features. Pass from 1 to "
             f"{ROW_LIMIT:,} rows, and from 1 to {FEATURE_LIMIT:,} features."
         )
-    what = f"X, with {num_rows:,} rows and {num_features:,} features,"
+    what = f"{name}, with {num_rows:,} rows and {num_features:,} features,"
     check_memory(8 * num_rows * num_features, what, "Pass fewer rows at a time.")
 
 
-def check_stored_trees(num_trees: int) -> None:
+def check_stored_trees(num_trees: int, num_classes: int = 2) -> None:
     """Refuse to keep more drawn trees than can be indexed or held."""
-    what = f"Keeping {num_trees:,} trees (num_chains * num_draws * num_trees)"
+    classes = f" / 2 * {num_classes:,} classes" if num_classes > 2 else ""
+    what = f"Keeping {num_trees:,} trees (num_chains * num_draws * num_trees{classes})"
     remedy = "Lower num_draws, and raise thin to run as long."
     if num_trees > STORED_TREE_LIMIT:
         raise ValueError(f"{what} passes the limit of {STORED_TREE_LIMIT:,}. {remedy}")

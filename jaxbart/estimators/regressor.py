@@ -1,66 +1,54 @@
 """The scikit-learn estimator for regression."""
 
-import os
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import RegressorMixin
 
 from jaxbart.chains.chunks import Sampler
-from jaxbart.chains.driver import Schedule, run_chains
-from jaxbart.chains.prediction import Predictor
-from jaxbart.estimators import files
-from jaxbart.estimators.calibration import LEAST_SIGMA, Units, noise_prior, study_features
+from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
+from jaxbart.estimators.calibration import (
+    LEAST_SIGMA,
+    Units,
+    noise_prior,
+    sample_noise_prior,
+    study_features,
+)
 from jaxbart.estimators.inputs import (
     check_noise_scale,
-    check_outcome,
     check_seed,
     check_vector,
-    check_weights,
+    require_outcome,
+    rows_with_weight,
 )
-from jaxbart.estimators.limits import check_stored_trees
-from jaxbart.estimators.posterior import Posterior
+from jaxbart.estimators.regression_posterior import RegressionPosterior
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.tables import read_table
-from jaxbart.forest.arguments import check_choice, check_count, check_number
+from jaxbart.forest.arguments import check_choice, check_number
 from jaxbart.forest.bins import Bins
-from jaxbart.forest.prior import DEFAULT_MAX_DEPTH, ForestPrior
+from jaxbart.forest.prior import ADDITIVE_LEAVES
 from jaxbart.forest.splitnet import SplitNet
 from jaxbart.models import regression
 
 SAMPLER = Sampler(regression.init, regression.step, regression.record)
 
 
-class BARTRegressor(RegressorMixin, BaseEstimator):
-    """Bayesian additive regression trees: `y = offset + f(x) + noise`.
+@dataclass(kw_only=True, eq=False, repr=False)
+class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
+    __doc__ = f"""Bayesian additive regression trees: `y = offset + f(x) + noise`.
 
     Parameters
     ----------
     num_trees : int
         With 1, the model is Bayesian CART.
-    num_chains : int
-        Independent chains. On a CPU they share the cores.
-    num_warmup : int
-        Sweeps discarded at the start of each chain.
-    num_draws : int
-        Draws kept per chain.
-    thin : int
-        Sweeps per draw.
-    max_depth : int
-        From 1 to 15. The root has depth 0.
-    depth_prior : {"polynomial", "exponential"}
-        A node at depth `d` splits with probability `split_prob * (1 + d) ** -split_decay`, or
-        `split_prob ** (d + 1)`.
-    split_prob : float, optional
-        0.95 by default; for the exponential prior 0.3, and under 1/2.
-    split_decay : float
-    k : float
-        The prior standard deviation of `f` is the range of `y` over `2 k`.
+    k : float or None
+        The prior standard deviation of `f` is the range of `y` over `2 k`. None samples `k`.
+    leaves : {{"gaussian", "laplace", "truncated"}}
+        The prior of a leaf. The last is a normal, cut off at plus and minus `leaf_bound`.
+    leaf_bound : float, optional
+        In the units of `y`; by default two prior standard deviations of a leaf.
     offset : float, optional
         The prior mean of `y`; by default its weighted mean.
     sigma : float, optional
@@ -68,16 +56,9 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
     sigma_df, sigma_quantile : float
         The prior on the noise has `sigma_df` degrees of freedom, and puts `sigma_quantile` of
         its mass below the residual standard deviation of a linear fit.
-    sparse : bool
-        Whether to learn which features to split on, under a Dirichlet prior.
-    concentration : float, optional
-        The total of the Dirichlet parameters; small is sparse. By default it is sampled.
-    cutpoints : {"auto", "quantile", "grid", "observed"} or one list per feature
-        See `SplitNet.from_data`.
-    progress : bool
-        Whether a run that takes over two seconds shows a progress bar.
-    random_state : int, Generator or RandomState, optional
-        The same integer gives the same draws, however many cores there are.
+    sigma_bounds : (float, float), optional
+        Cuts off the prior on the noise standard deviation, in the units of `y`.
+    {SHARED_PARAMETERS}
 
     Attributes
     ----------
@@ -103,48 +84,14 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
     (4, 100, 200)
     """
 
-    def __init__(
-        self,
-        *,
-        num_trees: int = 200,
-        num_chains: int = 4,
-        num_warmup: int = 1000,
-        num_draws: int = 1000,
-        thin: int = 1,
-        max_depth: int = DEFAULT_MAX_DEPTH,
-        depth_prior: str = "polynomial",
-        split_prob: float | None = None,
-        split_decay: float = 2.0,
-        k: float = 2.0,
-        offset: float | None = None,
-        sigma: float | None = None,
-        sigma_df: float = 3.0,
-        sigma_quantile: float = 0.9,
-        sparse: bool = False,
-        concentration: float | None = None,
-        cutpoints: str | Sequence[ArrayLike] = "auto",
-        progress: bool = True,
-        random_state: Any = None,
-    ) -> None:
-        self.num_trees = num_trees
-        self.num_chains = num_chains
-        self.num_warmup = num_warmup
-        self.num_draws = num_draws
-        self.thin = thin
-        self.max_depth = max_depth
-        self.depth_prior = depth_prior
-        self.split_prob = split_prob
-        self.split_decay = split_decay
-        self.k = k
-        self.offset = offset
-        self.sigma = sigma
-        self.sigma_df = sigma_df
-        self.sigma_quantile = sigma_quantile
-        self.sparse = sparse
-        self.concentration = concentration
-        self.cutpoints = cutpoints
-        self.progress = progress
-        self.random_state = random_state
+    k: float | None = 2.0
+    leaves: str = "gaussian"
+    leaf_bound: float | None = None
+    offset: float | None = None
+    sigma: float | None = None
+    sigma_df: float = 3.0
+    sigma_quantile: float = 0.9
+    sigma_bounds: ArrayLike | None = None
 
     def fit(
         self,
@@ -170,91 +117,72 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
         -------
         self
         """
-        schedule = self._check_settings()
-        seed = check_seed(self.random_state).integers(2**32, size=2, dtype=np.uint32)
-        table = read_table(X)
-        y, weights = check_outcome(y, table.num_rows), check_weights(sample_weight, table.num_rows)
+        generator, table = self._check_settings(), read_table(X)
+        require_outcome(y)
+        y = check_vector("y", y, table.num_rows)
+        rows, weights = rows_with_weight(sample_weight, table.num_rows)
         if offset is not None:
             y = y - check_vector("offset", offset, table.num_rows)
-        if not weights.any():
-            raise ValueError("sample_weight is zero for all rows, so there is nothing to fit.")
-        rows = slice(None) if weights.all() else weights > 0
         schema, X = Schema.learn(table, rows)
-        units = Units.create(y[rows], weights[rows], self.offset, self.sigma)
-        target, weights = (y[rows] - units.offset) / units.spread, weights[rows] / units.weight
+        units = Units.create(y[rows], weights, self.offset, self.sigma)
+        target, weights = (y[rows] - units.offset) / units.spread, weights / units.weight
 
         guess, categories = study_features(X, schema, target, weights)
         net = SplitNet.from_data(X, self.cutpoints, categories)
-        priors = self._forest_prior(net), self._noise_prior(guess, units)
-        model = regression.Regression.padded(net.encode(X), target, weights, *priors)
-        key = jax.random.wrap_key_data(jax.device_put(seed), impl="threefry2x32")
-        forests, noise_variance = run_chains(
-            SAMPLER, key, model, schedule, vectorised=model.bins.accelerated, progress=self.progress
-        )
-        sigma = np.sqrt(noise_variance, dtype=np.float64) * units.sigma
+        bound = None if self.leaf_bound is None else self.leaf_bound / units.spread
+        prior = self._forest_prior(schema, net, 1 / 2, self.leaves, leaf_bound=bound)
+        noise = self._noise_prior(guess, units)
+        if self.prior_only:
+            forests = self._draw_from_prior(generator, prior, net)
+            variance = sample_noise_prior(generator, noise, (self.num_chains, self.num_draws))
+        else:
+            model = regression.Regression.padded(net.encode(X), target, weights, prior, noise)
+            forests, variance = self._run(generator, SAMPLER, model, model.bins.accelerated)
+        sigma = np.sqrt(variance, dtype=np.float64) * units.sigma
         if self.sigma is not None:
             sigma[:] = self.sigma
-        return self._adopt(
-            Posterior(
-                schema,
-                net,
-                Predictor(forests),
-                sigma,
-                units.offset,
-                units.spread,
-                offset is not None,
-            )
-        )
+        elif self.sigma_bounds is not None:
+            sigma = sigma.clip(*np.asarray(self.sigma_bounds))  # Float32 rounded the bounds.
+        scalars = units.offset, units.spread, offset is not None
+        return self._adopt(RegressionPosterior(schema, net, forests, sigma, *scalars))
 
-    def _check_settings(self) -> Schedule:
-        """Check the settings that `ForestPrior` and `SplitNet` do not."""
-        schedule = Schedule.create(self.num_chains, self.num_warmup, self.num_draws, self.thin)
-        check_count("num_trees", self.num_trees, 1)
-        check_stored_trees(schedule.num_chains * schedule.num_draws * int(self.num_trees))
-        check_number("k", self.k, 1e-6, 1e6)
+    def _check_settings(self) -> np.random.Generator:
+        check_choice("leaves", self.leaves, ADDITIVE_LEAVES)
         check_number("sigma_df", self.sigma_df, 0, 1e15)
         check_number("sigma_quantile", self.sigma_quantile, 0, 1)
-        check_choice("progress", self.progress, (False, True))
-        if self.offset is not None:
-            check_number("offset", self.offset, -np.inf, np.inf)
-        if self.sigma is not None:
-            check_number("sigma", self.sigma, 0, np.inf)
-        return schedule
-
-    def _forest_prior(self, net: SplitNet) -> ForestPrior:
-        return ForestPrior.create(
-            net,
-            num_trees=self.num_trees,
-            scale=1 / (2 * self.k),
-            max_depth=self.max_depth,
-            depth_prior=self.depth_prior,
-            split_prob=self.split_prob,
-            split_decay=self.split_decay,
-            sparse=self.sparse,
-            concentration=self.concentration,
-        )
+        for name, least in ("offset", -np.inf), ("sigma", 0), ("leaf_bound", 0):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), least, np.inf)
+        if self.sigma_bounds is not None:
+            if self.sigma is not None or np.shape(self.sigma_bounds) != (2,):
+                raise ValueError(
+                    "sigma_bounds must be (low, high), and cannot go with a fixed sigma; got "
+                    f"sigma_bounds={self.sigma_bounds!r} and sigma={self.sigma!r}."
+                )
+            low, high = np.array(self.sigma_bounds, object)
+            check_number("The low end of sigma_bounds", low, 0, np.inf, closed=True)
+            check_number("The high end of sigma_bounds", high, low, np.inf)
+        return super()._check_settings()
 
     def _noise_prior(self, guess: float, units: Units) -> regression.NoisePrior:
+        bounds, least = None, LEAST_SIGMA / 1e3
         if self.sigma is not None:
             guess = self.sigma / units.sigma
-            check_number("sigma, as a share of the range of y,", guess, LEAST_SIGMA / 1e3, 1e15)
-        return noise_prior(guess, self.sigma_df, self.sigma_quantile, self.sigma is not None)
+            check_number("sigma, as a share of the range of y,", guess, least, 1e15)
+        if self.sigma_bounds is not None:
+            bounds = np.maximum(np.asarray(self.sigma_bounds, float) / units.sigma, least)
+            check_number("sigma_bounds, as a share of the range of y,", bounds[1], least, 1e15)
+        is_fixed = self.sigma is not None
+        return noise_prior(guess, self.sigma_df, self.sigma_quantile, is_fixed, bounds)
 
-    def _adopt(self, posterior: Posterior) -> Self:
-        features = posterior.schema.features
-        self._posterior, self.split_net_ = posterior, posterior.net
+    def _adopt(self, posterior: RegressionPosterior) -> Self:
         self.sigma_, self.offset_ = posterior.sigma.copy(), posterior.offset
-        self.n_features_in_ = len(features)
-        self.__dict__.pop("feature_names_in_", None)
-        if posterior.schema.is_named:
-            self.feature_names_in_ = np.array([feature.name for feature in features], object)
-        return self
+        return super()._adopt(posterior)
 
     def _new_rows(self, X: Any, offset: ArrayLike | None) -> tuple[Bins, np.ndarray]:
-        check_is_fitted(self)
-        if offset is None and self._posterior.has_row_offset:
+        if self._fitted.has_row_offset and offset is None:
             raise ValueError("The model was fitted with an offset. Pass one here too, or offset=0.")
-        matrix = self._posterior.schema.to_matrix(read_table(X), type(self).__name__)
+        matrix = self._read_rows(X)
         offsets = check_vector("offset", 0.0 if offset is None else offset, len(matrix))
         return self._posterior.net.encode(matrix), offsets
 
@@ -345,39 +273,3 @@ class BARTRegressor(RegressorMixin, BaseEstimator):
         for index, sigma in np.ndenumerate(self._posterior.sigma):
             samples[index] += sigma * scale * generator.standard_normal(len(scale))
         return samples
-
-    @property
-    def split_counts_(self) -> np.ndarray:
-        """The number of splits on each feature, of shape `(chain, draw, feature)`."""
-        check_is_fitted(self)
-        return self._posterior.split_counts()
-
-    @property
-    def inclusion_probabilities_(self) -> np.ndarray:
-        """The share of draws that split on each feature, of shape `(feature,)`."""
-        check_is_fitted(self)
-        return self._posterior.inclusion_probabilities()
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, which `jaxbart.load` opens. It holds no rows."""
-        check_is_fitted(self)
-        settings = self.get_params()
-        if isinstance(self.random_state, np.random.Generator | np.random.RandomState):
-            settings["random_state"] = None  # It has moved on, and would not repeat the fit.
-        files.write(path, "BARTRegressor", settings, self._posterior)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_posterior")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-
-def load(path: str | os.PathLike[str]) -> BARTRegressor:
-    """Open a model written by `save`. Loading runs no code from the file."""
-    estimator, settings, posterior = files.read(path)
-    if estimator != "BARTRegressor" or settings.keys() - BARTRegressor().get_params().keys():
-        raise ValueError(f"{path} holds a {estimator} from a newer jaxbart. Upgrade to open it.")
-    return BARTRegressor(**settings)._adopt(posterior)

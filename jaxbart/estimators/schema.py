@@ -82,6 +82,19 @@ class Feature:
             )
         return [match[0] if match else None for match in matches], index
 
+    def from_floats(self, values: np.ndarray) -> np.ndarray:
+        """Undo `to_floats`, giving objects, with None for a missing value."""
+        present, cells = ~np.isnan(values), np.full(len(values), None)
+        if self.levels:
+            numbers = np.ceil(values[present] - 0.5).astype(int)
+            cells[present] = np.array(self.levels, object)[numbers]
+        elif self.kind in ("date", "duration"):
+            dtype = "M8[us]" if self.kind == "date" else "m8[us]"
+            cells[present] = (values[present] * 1e6).astype(np.int64).astype(dtype).tolist()
+        else:
+            cells[present] = values[present]
+        return cells
+
     def _size(self, cell: Any) -> float:
         found = measure(cell)
         if not found or found[0] != self.kind:
@@ -148,6 +161,22 @@ class Schema:
             values[:] = feature.to_floats(table.column(position), slice(None))
         return matrix.T
 
+    def from_matrix(self, matrix: np.ndarray) -> np.ndarray:
+        """Undo `to_matrix`, giving objects unless all features are numbers."""
+        if all(feature.kind == "number" for feature in self.features):
+            return matrix
+        return np.column_stack(list(map(Feature.from_floats, self.features, matrix.T)))
+
+    def in_order(self, setting: str, values: Any) -> Any:
+        """List by feature a setting that is a mapping by column name; leave any other as it is."""
+        if not hasattr(values, "keys"):
+            return values
+        by_name = {str(name): value for name, value in values.items()}
+        names = [feature.name for feature in self.features]
+        if unknown := sorted(by_name.keys() - set(names)):
+            raise ValueError(f"{setting} names {unknown[:20]}, but the columns are {names[:20]}.")
+        return [by_name.get(name) for name in names]
+
     def _locate(self, table: Table, owner: str) -> list[int]:
         """Match columns by name; only where one side has no names does position count."""
         names = [feature.name for feature in self.features]
@@ -168,5 +197,5 @@ class Schema:
         if list(map(str, table.names or range(len(names)))) != names:
             side = "X" if self.is_named else "The training data"
             message = f"{side} has no column names, so columns are matched by position."
-            warnings.warn(message, UserWarning, stacklevel=4)
+            warnings.warn(message, UserWarning, stacklevel=5)
         return list(range(len(names)))

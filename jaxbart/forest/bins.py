@@ -61,6 +61,17 @@ class Bins:
         """Extend a `(row,)` array over the padding; leave a scalar as it is."""
         return jnp.pad(rows, (0, self.width - self.num_rows)) if rows.ndim else rows
 
+    def pad_on_host(self, rows: np.ndarray) -> np.ndarray:
+        """Extend a `(..., row)` array over the padding, as float32, and compile nothing."""
+        padding = [(0, 0)] * (rows.ndim - 1) + [(0, self.width - self.num_rows)]
+        return np.pad(rows.astype(np.float32), padding)
+
+    def take(self, rows: np.ndarray) -> "Bins":
+        """Give the numbered `rows`, by way of the host."""
+        codes = np.zeros((len(self.codes), padded_size(len(rows))), self.codes.dtype)
+        codes[:, : len(rows)] = np.asarray(self.codes)[:, rows]
+        return replace(self, codes=jax.device_put(codes), num_rows=len(rows))
+
     def select(self, columns: Array, box: Box, depths: Array, tree: Array) -> Array:
         """Give the codes of one tree's column for the rows in its box, and 0 for the others."""
 

@@ -50,18 +50,18 @@ class FeatureNet:
 
     @classmethod
     def categorical(cls, values: np.ndarray, scores: np.ndarray) -> "FeatureNet":
-        """Cut level numbers in shuffled orders, and in the order of `scores` unless all tie.
+        """Cut level numbers in shuffled orders, and by each row of `scores` unless all tie.
 
-        `scores` has one entry per level, and a last one for missing values, which are one more
+        A row has one entry per level, and a last one for missing values, which are one more
         level if `values` has any.
         """
-        num_levels = len(scores) - 1
+        num_levels = scores.shape[1] - 1
         if not np.isin(values[~np.isnan(values)], np.arange(num_levels)).all():
             raise ValueError(
                 f"A category with {num_levels} levels must hold 0 to {num_levels - 1}."
             )
         counts = np.bincount(
-            np.nan_to_num(values, nan=num_levels).astype(int), minlength=len(scores)
+            np.nan_to_num(values, nan=num_levels).astype(int), minlength=num_levels + 1
         )
         size = num_levels + (counts[-1] > 0)
         # A fixed integer hash, so that the prior is the same with any version of NumPy.
@@ -71,8 +71,7 @@ class FeatureNet:
         if size <= NUM_ORDERS:
             np.fill_diagonal(keys, 0)  # Each level leads one order, so one cut sets it apart.
         orders = list(keys[: size if size > 2 else 1])
-        if size > 2 and np.ptp(scores[:size]) > 0:
-            orders.append(scores[:size])
+        orders += [row for row in scores[:, :size] if size > 2 and np.ptp(row) > 0]
 
         def column(order: np.ndarray) -> np.ndarray:
             codes = 1 + np.unique(order, return_inverse=True)[1]
@@ -125,7 +124,7 @@ class SplitNet:
         categories : mapping from feature to array_like of shape (level + 1,), optional
             The features that hold level numbers from 0, each with a score for every level and
             then for missing values. Trees cut the levels in shuffled orders and in the order of
-            the scores. Give equal scores if nothing is known.
+            the scores. Give equal scores if nothing is known, or several rows for several orders.
 
         Returns
         -------
@@ -133,13 +132,12 @@ class SplitNet:
         """
         X = _as_matrix(X)
         if isinstance(cutpoints, str):
-            check_choice("cutpoints", cutpoints, ("auto", "quantile", "grid", "observed"))
             lists = [place_cutpoints(values, cutpoints) for values in X.T]
         else:
             lists = _given_cutpoints(cutpoints, X.shape[1])
         scores = categories or {}
         features = (
-            FeatureNet.categorical(values, np.asarray(scores[j], float))
+            FeatureNet.categorical(values, np.array(scores[j], float, ndmin=2))
             if j in scores
             else FeatureNet.ordered(lists[j], values)
             for j, values in enumerate(X.T)
@@ -175,16 +173,17 @@ class SplitNet:
         return Bins(placed, len(X), accelerated=placed.device.platform != "cpu")
 
 
-def place_cutpoints(values: np.ndarray, method: str) -> np.ndarray:
+def place_cutpoints(values: np.ndarray, method: str, num_cuts: int = NUM_CUTS) -> np.ndarray:
     """Place the cutpoints of one feature by a method of `SplitNet.from_data`."""
+    check_choice("cutpoints", method, ("auto", "quantile", "grid", "observed"))
     values = np.sort(values[np.isfinite(values)])
     (steps,) = np.nonzero(values[1:] > values[:-1])
     if len(steps) and method == "grid":
-        return np.unique(_even_grid(values[0], values[-1], NUM_CUTS))
-    if len(steps) > NUM_CUTS and method != "observed":
+        return np.unique(_even_grid(values[0], values[-1], num_cuts))
+    if len(steps) > num_cuts and method != "observed":
         num_grid = NUM_GRID_CUTS if method == "auto" else 0
         by_distance = np.searchsorted(values, _even_grid(values[0], values[-1], num_grid)) - 1
-        by_rank = _even_grid(-1, len(values) - 1, NUM_CUTS - num_grid)
+        by_rank = _even_grid(-1, len(values) - 1, num_cuts - num_grid)
         chosen = np.searchsorted(steps, np.concatenate([by_distance, by_rank]))
         steps = steps[np.unique(chosen.clip(max=len(steps) - 1))]
     below, above = values[steps], values[steps + 1]

@@ -12,18 +12,22 @@ from jaxbart.forest import sweep
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.trees import Forest
-from jaxbart.forest.variates import log_gamma_variates
+from jaxbart.forest.variates import log_gamma_variates, slice_step
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class NoisePrior:
-    """The noise variance is `scale / Gamma(concentration)`, or stays at `start` if `is_fixed`."""
+    """The noise variance is `scale / Gamma(concentration)`, or stays at `start` if `is_fixed`.
+
+    `bounds`, of shape `(2,)`, cut off the prior of the variance.
+    """
 
     concentration: ArrayLike
     scale: ArrayLike
     start: ArrayLike
     is_fixed: ArrayLike
+    bounds: ArrayLike | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -47,8 +51,7 @@ class Regression:
         noise_prior: NoisePrior,
     ) -> "Regression":
         """Put host arrays on the device, padded so that similar sizes share compiled code."""
-        padding = 0, bins.width - bins.num_rows
-        target, by_row = (np.pad(rows.astype(np.float32), padding) for rows in (target, weights))
+        target, by_row = bins.pad_on_host(target), bins.pad_on_host(weights)
         given = by_row[0] if np.ptp(weights) == 0 else by_row
         return cls(*jax.device_put((bins.with_padding(), target, given, forest_prior, noise_prior)))
 
@@ -75,19 +78,28 @@ def step(key: Array, state: RegressionState, model: Regression) -> RegressionSta
     trees, _ = sweep.step(
         forest_key, state.trees, model.forest_prior, model.bins, model.target, precision
     )
-    return RegressionState(trees, draw_noise_variance(noise_key, model.target - trees.fit, model))
+    variance = update_noise(noise_key, state.noise_variance, model.target - trees.fit, model)
+    return RegressionState(trees, variance)
 
 
-def draw_noise_variance(key: Array, residuals: Array, model: Regression) -> Array:
-    """Draw the noise variance given `(row,)` residuals. Padding and zero weights are no data."""
+def update_noise(key: Array, variance: Array, residuals: Array, model: Regression) -> Array:
+    """Update the noise variance given `(row,)` residuals. Padding and zero weights are no data."""
     bins, prior = model.bins, model.noise_prior
     weights = jnp.where(bins.is_data, bins.pad(model.weights), 0)
     concentration = (
         jnp.sum(weights > 0, dtype=jnp.int32).astype(jnp.float32) / 2 + prior.concentration
     )
     scale = prior.scale + bins.sum_rows(weights * bins.pad(residuals) ** 2) / 2
-    variance = scale * jnp.exp(-log_gamma_variates(key, concentration))
-    return jnp.where(prior.is_fixed, prior.start, variance)
+    if prior.bounds is None:
+        drawn = scale * jnp.exp(-log_gamma_variates(key, concentration))
+        return jnp.where(prior.is_fixed, prior.start, drawn)
+
+    def log_density(rise: Array) -> Array:
+        return -concentration * rise - scale / variance * jnp.expm1(-rise)
+
+    low, high = jnp.asarray(prior.bounds, jnp.float32)
+    rise = slice_step(key, log_density, jnp.log(low / variance), jnp.log(high / variance))
+    return jnp.clip(variance * jnp.exp(rise), low, high)
 
 
 def record(state: RegressionState) -> tuple[Forest, Array]:

@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from jaxbart import BARTRegressor
 from jaxbart.chains import driver
-from jaxbart.estimators import regressor
+from jaxbart.estimators import base
 from tests.monte_carlo import assert_mean
 
 
@@ -269,7 +269,7 @@ def test_an_interrupted_refit_leaves_the_earlier_model_whole(model, monkeypatch)
         raise KeyboardInterrupt
 
     refitted = fit()
-    monkeypatch.setattr(regressor, "run_chains", interrupt)
+    monkeypatch.setattr(base, "run_chains", interrupt)
     with pytest.raises(KeyboardInterrupt):
         refitted.fit(X[:, :2], Y)
     np.testing.assert_array_equal(refitted.predict(X), model.predict(X))

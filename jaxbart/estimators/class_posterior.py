@@ -1,0 +1,74 @@
+"""The draws of a classifier, and their summaries as probabilities."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import erfc
+
+from jaxbart.estimators.posterior import Posterior, central_quantiles
+from jaxbart.forest.bins import Bins
+
+
+@jax.jit
+def _probabilities(sums: Array, offsets: Array) -> Array:
+    """Turn `(forest, row)` into `(draw, class, row)`. A single offset means the probit link."""
+    scores = sums.reshape(-1, len(offsets), sums.shape[-1]) + offsets[:, None]
+    if len(offsets) == 1:
+        return erfc(scores * np.float32([[0.5**0.5], [-(0.5**0.5)]])) / 2
+    return jax.nn.softmax(scores, axis=1)
+
+
+@jax.jit
+def _mean_probabilities(sums: Array, offsets: Array) -> Array:
+    return jnp.mean(_probabilities(sums, offsets), axis=0)
+
+
+@dataclass(frozen=True)
+class ClassPosterior(Posterior):
+    """Each draw has a forest per entry of `offsets`: one for probit, and one a class for logit."""
+
+    estimator = "BARTClassifier"
+
+    classes: np.ndarray
+    offsets: np.ndarray
+    num_chains: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.num_chains, len(self.forests) // (self.num_chains * self.forests_per_draw)
+
+    @property
+    def forests_per_draw(self) -> int:
+        return len(self.offsets)
+
+    def _by_row(self, sums: Array) -> np.ndarray:
+        return np.asarray(_probabilities(sums, self.offsets))
+
+    def mean(self, bins: Bins) -> np.ndarray:
+        """Give the `(row, class)` posterior means."""
+        means = self.predictor.summarise(
+            bins, len(self.classes), lambda sums: _mean_probabilities(sums, self.offsets)
+        )
+        return (means / means.sum(axis=0)).T
+
+    def draws(self, bins: Bins) -> np.ndarray:
+        """Give `(chain, draw, row, class)` draws."""
+        draws = self._all_draws(
+            bins, len(self.classes), lambda sums: self._by_row(sums).reshape(-1, sums.shape[-1])
+        )
+        draws /= draws.sum(axis=2, keepdims=True)
+        return draws.swapaxes(2, 3)
+
+    def interval(self, bins: Bins, level: float) -> np.ndarray:
+        """Give `(row, class, 2)` intervals."""
+
+        def summary(sums: Array) -> np.ndarray:
+            draws = self._by_row(sums)
+            ends = central_quantiles(draws.reshape(len(draws), -1), level)
+            return ends.reshape(-1, sums.shape[-1])
+
+        ends = self.predictor.summarise(bins, 2 * len(self.classes), summary)
+        return ends.reshape(2, len(self.classes), -1).T

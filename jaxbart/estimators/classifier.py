@@ -1,0 +1,197 @@
+"""The scikit-learn estimator for classification."""
+
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Self
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+from sklearn.base import ClassifierMixin
+
+from jaxbart.chains.chunks import Sampler
+from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
+from jaxbart.estimators.calibration import class_level_scores
+from jaxbart.estimators.class_posterior import ClassPosterior
+from jaxbart.estimators.inputs import check_repeats
+from jaxbart.estimators.labels import check_labels
+from jaxbart.estimators.limits import check_stored_trees, check_table_size
+from jaxbart.estimators.pooling import pool_rows
+from jaxbart.estimators.schema import Schema
+from jaxbart.estimators.tables import read_table
+from jaxbart.forest.arguments import check_choice, check_number
+from jaxbart.forest.bins import Bins
+from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.splitnet import SplitNet
+from jaxbart.models import classification as models
+
+PROBIT = Sampler(models.init_probit, models.step_probit, attrgetter("forest"))
+LOGIT = Sampler(models.init_logit, models.step_logit, attrgetter("forest"))
+PROBIT_REACH = 3.0
+LOGIT_REACH = 5.0  # Log odds are about 1.7 times the probit.
+MOST_REPEATS = (
+    10  # Probit pays for every repeat of a row, so past this mean weight logit is chosen.
+)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
+    __doc__ = f"""Bayesian additive regression trees for two classes or more.
+
+    Parameters
+    ----------
+    link : {{"auto", "probit", "logit"}}
+        Probit takes two classes and whole weights, and "auto" chooses it where it can.
+    num_trees : int
+        The trees behind the odds of two classes. Under logit, each class has half as many.
+    k : float, optional
+        The prior standard deviation is `3 / k` for the probit, and `5 / k` for the log odds of two
+        classes. By default `k` is sampled.
+    offset : float or array_like of shape (class,), optional
+        The prior mean of the second class's probit or log odds, or under logit of each class's
+        log probability. By default it matches the shares of the classes.
+    {SHARED_PARAMETERS}
+
+    Attributes
+    ----------
+    classes_ : ndarray, shape (class,)
+        The sorted labels, which order all probabilities.
+    link_ : str
+    offset_ : float or ndarray
+        A number for two classes, and otherwise one per class.
+    split_net_, n_features_in_, feature_names_in_
+        As for `BARTRegressor`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from jaxbart import BARTClassifier
+    >>> X = np.random.default_rng(0).random((200, 3))
+    >>> y = np.where(X[:, 0] > 0.5, "high", "low")
+    >>> model = BARTClassifier(num_draws=100, random_state=0).fit(X, y)
+    >>> model.predict([[0.9, 0.5, 0.5]]).tolist()
+    ['high']
+    >>> model.predict_interval(X).shape
+    (200, 2, 2)
+    """
+
+    link: str = "auto"
+    offset: ArrayLike | None = None
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Sample the posterior. A fit that fails or is interrupted changes nothing.
+
+        Parameters
+        ----------
+        X : array_like or pandas, Polars or Arrow table, shape (row, feature)
+        y : array_like, shape (row,)
+            Text, whole numbers or booleans.
+        sample_weight : array_like, shape (row,), optional
+            How many times each row was observed. Zero drops a row.
+
+        Returns
+        -------
+        self
+        """
+        generator, table = self._check_settings(), read_table(X)
+        y = check_labels(y, table.num_rows)
+        rows, weights = check_repeats(sample_weight, table.num_rows)
+        classes, y = np.unique(y[rows], return_inverse=True)
+        if len(classes) == 1:
+            raise ValueError(
+                f"y has only one class, {classes.tolist()[0]!r}, among the rows with weight. "
+                "A classifier needs two or more."
+            )
+        is_probit = self._choose_link(len(classes), weights) == "probit"
+        offsets = self._offsets(np.bincount(y, weights), is_probit)
+        num_trees = int(self.num_trees) if is_probit else -(-int(self.num_trees) // 2)
+        check_stored_trees(self._schedule.num_kept * num_trees * len(offsets), len(classes))
+
+        schema, X = Schema.learn(table, rows)
+        net = SplitNet.from_data(X, self.cutpoints, class_level_scores(X, schema, y, weights))
+        reach, leaves = (
+            (PROBIT_REACH, "gaussian") if is_probit else (LOGIT_REACH / 2**0.5, "log-gamma")
+        )
+        prior = self._forest_prior(schema, net, reach, leaves, num_trees=num_trees)
+        if self.prior_only:
+            forests = self._draw_from_prior(generator, prior, net, len(offsets))
+        else:
+            amounts = (weights * (y == label) for label in range(len(classes)))
+            bins, counts = pool_rows(net.encode(X), *amounts)
+            model = (_probit if is_probit else _logit)(bins, prior, counts, offsets)
+            forests = self._run(generator, PROBIT if is_probit else LOGIT, model, bins.accelerated)
+        return self._adopt(
+            ClassPosterior(schema, net, forests, classes, offsets, int(self.num_chains))
+        )
+
+    def _choose_link(self, num_classes: int, weights: np.ndarray) -> str:
+        check_choice("link", self.link, ("auto", "probit", "logit"))
+        is_whole = np.array_equal(weights, weights.round())
+        if self.link == "probit" and (num_classes > 2 or not is_whole):
+            cause = f"y has {num_classes} classes" if is_whole else "sample_weight has fractions"
+            raise ValueError(
+                f'link="probit" takes two classes and whole weights, but {cause}. Use link="logit".'
+            )
+        if self.link != "auto":
+            return self.link
+        suits_probit = num_classes == 2 and is_whole and weights.mean() <= MOST_REPEATS
+        return "probit" if suits_probit else "logit"
+
+    def _offsets(self, totals: np.ndarray, is_probit: bool) -> np.ndarray:
+        if self.offset is None:
+            logs = np.log(totals / totals.sum())
+            return np.float32(special.ndtri_exp(logs[1:]) if is_probit else logs)
+        given = np.array(self.offset, object)
+        if given.shape != (() if len(totals) == 2 else totals.shape):
+            raise ValueError(
+                "offset must be one number for two classes, and otherwise one per class; y has "
+                f"{len(totals)} classes, and offset is {self.offset!r}."
+            )
+        for offset in given.flat:
+            check_number("offset", offset, -40, 40)
+        return np.float32(np.append([] if is_probit or given.ndim else [0], given))
+
+    def _adopt(self, posterior: ClassPosterior) -> Self:
+        offsets = posterior.offsets.astype(float)
+        self.classes_ = posterior.classes.copy()
+        self.link_ = "probit" if len(offsets) == 1 else "logit"
+        self.offset_ = offsets if len(offsets) > 2 else float(offsets[-1] - offsets[:-1].sum())
+        return super()._adopt(posterior)
+
+    def _encode(self, X: Any) -> Bins:
+        return self._fitted.net.encode(self._read_rows(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Give the `(row, class)` posterior mean probabilities, in the order of `classes_`."""
+        return self._fitted.mean(self._encode(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Give the most probable label of each row."""
+        return self._fitted.classes[self.predict_proba(X).argmax(axis=1)]
+
+    def predict_draws(self, X: Any) -> np.ndarray:
+        """Give `(chain, draw, row, class)` draws of the probabilities."""
+        return self._fitted.draws(self._encode(X))
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
+        """Give `(row, class, 2)` central intervals, each of which has probability `level`."""
+        check_number("level", level, 0, 1)
+        return self._fitted.interval(self._encode(X), level)
+
+
+def _probit(
+    bins: Bins, prior: ForestPrior, counts: np.ndarray, offsets: np.ndarray
+) -> models.Probit:
+    check_table_size(int(counts.sum()), len(bins.codes))
+    labels, rows = np.divmod(
+        np.repeat(np.arange(counts.size), np.int64(counts).flat), bins.num_rows
+    )
+    bins = bins.take(rows)
+    signs = bins.pad_on_host(2 * labels - 1)
+    return models.Probit(*jax.device_put((bins.with_padding(), prior, signs, offsets[0])))
+
+
+def _logit(bins: Bins, prior: ForestPrior, counts: np.ndarray, offsets: np.ndarray) -> models.Logit:
+    fields = bins.with_padding(), prior, bins.pad_on_host(counts), offsets
+    return models.Logit(*jax.device_put(fields))

@@ -1,0 +1,205 @@
+"""The scikit-learn estimator for densities."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+from sklearn.base import DensityMixin
+
+from jaxbart.chains.chunks import Sampler
+from jaxbart.chains.prediction import Predictor
+from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
+from jaxbart.estimators.density_posterior import DensityPosterior
+from jaxbart.estimators.domain import Domain, cut_box, find_bounds
+from jaxbart.estimators.inputs import check_repeats, check_seed
+from jaxbart.estimators.limits import DENSITY_FEATURE_LIMIT, ROW_LIMIT, check_table_size
+from jaxbart.estimators.pooling import pool_rows
+from jaxbart.estimators.quadrature import Proposal, all_cells, count_cells
+from jaxbart.estimators.schema import Schema
+from jaxbart.estimators.tables import read_table
+from jaxbart.forest.arguments import check_count, check_number
+from jaxbart.forest.splitnet import NUM_CUTS, SplitNet
+from jaxbart.models import density
+
+SAMPLER = Sampler(density.init, density.step, density.record)
+REACH = 6.0
+NODES_PER_ROW, LEAST_NODES = 10, 2**14
+LEAST_EXACT_CUTS = 63  # With fewer per feature, exact cells would blur the density's jumps.
+NUM_CHECKS = 4  # Independent sets of nodes that normalise the draws.
+MISSED_MASS_LIMIT = 0.2
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
+    __doc__ = f"""A density on a box, proportional to `exp(f)` for a sum of trees `f`.
+
+    The leaves are log-gamma, where those of Jeong and Ročková (2023) are normal.
+
+    Parameters
+    ----------
+    bounds : list of (low, high), or mapping by column name, optional
+        The box. An end or a pair that is None lies a quarter of the data's range beyond the data.
+    num_nodes : int, optional
+        The points that integrate `exp(f)`; by default ten per row, and 16,384 or more. If the box
+        has no more cells than this, the integral is exact.
+    num_trees : int
+    k : float, optional
+        The prior standard deviation of `f` is `6 / k`. By default `k` is sampled.
+    {SHARED_PARAMETERS}
+
+    Attributes
+    ----------
+    bounds_ : ndarray, shape (feature, 2)
+    integral_error_ : float
+        The standard error of the density's integral, which is 1. It is 0 if that is exact.
+    split_net_, n_features_in_, feature_names_in_
+        As for `BARTRegressor`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from jaxbart import BARTDensity
+    >>> X = np.random.default_rng(0).uniform(0, 0.5, (1000, 1))
+    >>> model = BARTDensity(bounds=[(0, 1)], random_state=0).fit(X)
+    >>> np.exp(model.score_samples([[0.25], [0.75]])).round()
+    array([2., 0.])
+    >>> model.sample(5).shape
+    (5, 1)
+    """
+
+    bounds: Any = None
+    num_nodes: int | None = None
+    num_trees: int = 50
+    num_draws: int = 250
+    thin: int = 4
+
+    def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Sample the posterior. A fit that fails or is interrupted changes nothing.
+
+        Parameters
+        ----------
+        X : array_like or pandas, Polars or Arrow table, shape (row, feature)
+        y : None
+            Ignored.
+        sample_weight : array_like, shape (row,), optional
+            How many times each row was observed. Zero drops a row.
+
+        Returns
+        -------
+        self
+        """
+        generator, table = self._check_settings(), read_table(X)
+        check_count("The number of features", table.num_columns, 1, DENSITY_FEATURE_LIMIT)
+        rows, weights = check_repeats(sample_weight, table.num_rows)
+        num_nodes = self._count_nodes(len(weights))
+        schema, X = Schema.learn(table, rows)
+        net, domain = self._divide_box(X, schema, weights, num_nodes)
+        prior = self._forest_prior(schema, net, REACH, "log-gamma")
+        proposal = None
+        if count_cells(domain.volumes) > num_nodes:
+            proposal = Proposal.create(generator, domain.volumes, domain.cells(X), weights)
+
+        def draw_nodes() -> tuple[np.ndarray, np.ndarray]:
+            if proposal is None:
+                cells, volumes = all_cells(domain.volumes)
+            else:
+                cells, volumes = proposal.nodes(generator, domain.volumes, num_nodes)
+            return domain.points(cells), volumes
+
+        if self.prior_only:
+            forests, seen = self._draw_from_prior(generator, prior, net), None
+        else:
+            nodes, volumes = draw_nodes()
+            amounts = np.pad(weights, (0, len(nodes))), np.pad(volumes, (len(X), 0))
+            bins, totals = pool_rows(net.encode(np.vstack([X, nodes])), *amounts)
+            model = density.Density(bins.with_padding(), prior, *bins.pad_on_host(totals))
+            forests, seen = self._run(generator, SAMPLER, jax.device_put(model), bins.accelerated)
+
+        # The chains can hide mass between their nodes, so fresh ones normalise the draws.
+        predictor, checks = Predictor(forests), []
+        for _ in range(NUM_CHECKS if proposal else 1):
+            nodes, volumes = draw_nodes()
+            checks.append(predictor.log_integrals(net.encode(nodes), volumes))
+        log_integrals = special.logsumexp(checks, axis=0, b=1 / len(checks))
+        masses = np.exp(checks - log_integrals).mean(axis=1)
+        error = float(masses.std() / max(len(masses) - 1, 1) ** 0.5) if proposal else 0.0
+        if seen is not None:
+            _warn_of_missed_mass(1 - np.exp(seen.ravel() - log_integrals).mean(), num_nodes)
+        log_integrals = log_integrals.reshape(self.num_chains, -1)
+        return self._adopt(
+            DensityPosterior(schema, net, forests, domain, proposal, log_integrals, error)
+        )
+
+    def _count_nodes(self, num_rows: int) -> int:
+        count = self.num_nodes
+        if count is None:
+            count = max(NODES_PER_ROW * num_rows, LEAST_NODES)
+        check_count("num_nodes", count, 1, ROW_LIMIT)
+        return int(count)
+
+    def _divide_box(
+        self, X: np.ndarray, schema: Schema, weights: np.ndarray, num_nodes: int
+    ) -> tuple[SplitNet, Domain]:
+        """Cut the box as finely as exact cells allow, or if that is too coarse, in full."""
+        bounds = find_bounds(X, schema, self.bounds)
+        missing = np.average(np.isnan(X), axis=0, weights=weights)
+        sizes = [
+            len(f.levels) + (m > 0)
+            for f, m in zip(schema.features, missing, strict=True)
+            if f.levels
+        ]
+        room = (num_nodes / np.prod(sizes, dtype=float)) ** (1 / max(X.shape[1] - len(sizes), 1))
+        num_cuts = int(room + 1e-9) - 1 - bool(missing.any())
+        num_cuts = num_cuts if LEAST_EXACT_CUTS <= num_cuts < NUM_CUTS else NUM_CUTS
+        net = cut_box(X, schema, bounds, self.cutpoints, num_cuts)
+        domain = Domain.create(net, bounds, missing)
+        check_table_size(
+            min(num_nodes, count_cells(domain.volumes)), X.shape[1], "The set of nodes"
+        )
+        return net, domain
+
+    def _adopt(self, posterior: DensityPosterior) -> Self:
+        self.bounds_ = posterior.domain.edges[:, [0, -1]]
+        self.integral_error_ = posterior.integral_error
+        return super()._adopt(posterior)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Give the `(row,)` logs of the posterior mean density; minus infinity outside the box."""
+        return self._fitted.log_mean(self._read_rows(X))
+
+    def score(self, X: Any, y: None = None) -> float:
+        """Give the sum of `score_samples`, as scikit-learn's `KernelDensity` does."""
+        return float(self.score_samples(X).sum())
+
+    def predict_draws(self, X: Any) -> np.ndarray:
+        """Give `(chain, draw, row)` draws of the density."""
+        return self._fitted.draws(self._read_rows(X))
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
+        """Give a `(row, 2)` band for the density, with probability `level` at each row."""
+        check_number("level", level, 0, 1)
+        return self._fitted.interval(self._read_rows(X), level)
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
+        """Draw `(n_samples, feature)` new rows from the posterior mean density.
+
+        The array holds objects if any feature is not a number.
+        """
+        check_count("n_samples", n_samples, 1)
+        check_table_size(int(n_samples), self._fitted.domain.missing.size, "The sample")
+        points = self._fitted.sample(check_seed(random_state), int(n_samples))
+        return self._fitted.schema.from_matrix(points)
+
+
+def _warn_of_missed_mass(share: float, num_nodes: int) -> None:
+    if abs(share) > MISSED_MASS_LIMIT:
+        warnings.warn(
+            f"The {num_nodes:,} nodes misjudged the density's mass by {abs(share):.0%}, so the fit "
+            "is rough. Raise num_nodes, or drop features.",
+            UserWarning,
+            stacklevel=3,
+        )

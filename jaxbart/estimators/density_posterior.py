@@ -1,0 +1,72 @@
+"""The draws of a density, and their summaries in the user's units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jax import Array
+
+from jaxbart.estimators.domain import Domain
+from jaxbart.estimators.posterior import Posterior, central_quantiles
+from jaxbart.estimators.quadrature import Proposal, all_cells
+
+LEAST_CANDIDATES = 2**16  # Nodes that samples are chosen from, where cells are too many to list.
+CANDIDATES_PER_SAMPLE = 10
+
+
+@dataclass(frozen=True)
+class DensityPosterior(Posterior):
+    """A draw is the flat density of `domain` times `exp(forest - log_integrals[chain, draw])`.
+
+    `proposal` is None if the integrals are exact sums over all cells.
+    """
+
+    estimator = "BARTDensity"
+
+    domain: Domain
+    proposal: Proposal | None
+    log_integrals: np.ndarray
+    integral_error: float
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.log_integrals.shape
+
+    def _log_ratios(self, sums: Array) -> np.ndarray:
+        """Give the `(draw, row)` logs of the densities over the flat one."""
+        return np.asarray(sums) - self.log_integrals.astype(np.float32).reshape(-1, 1)
+
+    def _log_mean_ratio(self, X: np.ndarray) -> np.ndarray:
+        def summary(sums: Array) -> np.ndarray:
+            logs = self._log_ratios(sums)
+            peak = logs.max(axis=0, keepdims=True)
+            return peak + np.log(np.exp(logs - peak).mean(axis=0, dtype=np.float64))
+
+        return self.predictor.summarise(self.net.encode(X), 1, summary)[0]
+
+    def log_mean(self, X: np.ndarray) -> np.ndarray:
+        """Give the `(row,)` logs of the posterior mean density."""
+        return self._log_mean_ratio(X) + self.domain.log_flat_density(X)
+
+    def draws(self, X: np.ndarray) -> np.ndarray:
+        """Give `(chain, draw, row)` draws of the density."""
+        logs = self._all_draws(self.net.encode(X), 1, self._log_ratios)[:, :, 0]
+        logs += self.domain.log_flat_density(X)
+        return np.exp(logs, out=logs)
+
+    def interval(self, X: np.ndarray, level: float) -> np.ndarray:
+        """Give `(row, 2)` intervals for the density."""
+        logs = self.predictor.summarise(
+            self.net.encode(X), 2, lambda sums: central_quantiles(self._log_ratios(sums), level)
+        )
+        return np.exp(logs + self.domain.log_flat_density(X)).T
+
+    def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Draw `(count, feature)` points: a cell by its mean mass, and then a place in it."""
+        if self.proposal is None:
+            cells, weights = all_cells(self.domain.volumes)
+        else:
+            num_nodes = max(LEAST_CANDIDATES, CANDIDATES_PER_SAMPLE * count)
+            cells, weights = self.proposal.nodes(rng, self.domain.volumes, num_nodes)
+        masses = weights * np.exp(self._log_mean_ratio(self.domain.points(cells)))
+        chosen = rng.choice(cells, count, p=masses / masses.sum())
+        return self.domain.points(chosen, rng.random(chosen.shape))

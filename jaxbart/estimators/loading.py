@@ -1,0 +1,29 @@
+"""Open a saved model as the estimator that wrote it."""
+
+import os
+from typing import Any
+
+from jaxbart.estimators import files
+from jaxbart.estimators.class_posterior import ClassPosterior
+from jaxbart.estimators.classifier import BARTClassifier
+from jaxbart.estimators.density import BARTDensity
+from jaxbart.estimators.density_posterior import DensityPosterior
+from jaxbart.estimators.regression_posterior import RegressionPosterior
+from jaxbart.estimators.regressor import BARTRegressor
+
+ESTIMATORS: dict[Any, Any] = {
+    RegressionPosterior: BARTRegressor,
+    ClassPosterior: BARTClassifier,
+    DensityPosterior: BARTDensity,
+}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model written by `save`. Loading runs no code from the file."""
+    settings, posterior = files.read(path, ESTIMATORS)
+    estimator = ESTIMATORS[type(posterior)]
+    if unknown := sorted(settings.keys() - estimator().get_params().keys()):
+        raise ValueError(
+            f"{path} has the settings {unknown} of a newer jaxbart. Upgrade to open it."
+        )
+    return estimator(**settings)._adopt(posterior)

@@ -1,0 +1,74 @@
+"""Classification: probit for two classes, and logit for any number."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import logsumexp
+
+from jaxbart.forest import sweep
+from jaxbart.forest.bins import Bins
+from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.sweep import ForestState
+from jaxbart.forest.tails import normal_excess
+from jaxbart.forest.variates import log_gamma_variates, to_uniform
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Probit:
+    """Row `i` has `signs[i] = 1` with probability `Phi(offset + fit[i])`, and otherwise -1."""
+
+    bins: Bins
+    prior: ForestPrior
+    signs: Array
+    offset: Array
+
+
+def init_probit(key: Array, model: Probit) -> ForestState:
+    """Start a chain."""
+    return sweep.init(key, model.prior, model.bins)
+
+
+def step_probit(key: Array, state: ForestState, model: Probit) -> ForestState:
+    """Draw the normal variate behind each sign, and regress on it (Albert and Chib 1993)."""
+    latent_key, forest_key = jax.random.split(key)
+    shares = to_uniform(jax.random.bits(latent_key, model.signs.shape, jnp.uint32))
+    latent = model.signs * normal_excess(-model.signs * (model.offset + state.fit), shares)
+    return sweep.step(forest_key, state, model.prior, model.bins, latent - model.offset, 1.0)[0]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Logit:
+    """Each class has a forest, and `softmax(offsets + fits)` gives the probabilities.
+
+    `counts` is `(class, row)` and need not be whole, and `offsets` is `(class,)`.
+    """
+
+    bins: Bins
+    prior: ForestPrior
+    counts: Array
+    offsets: Array
+
+
+def init_logit(key: Array, model: Logit) -> ForestState:
+    """Start a chain, whose state has a leading axis of classes."""
+    keys = jax.random.split(key, len(model.counts))
+    return jax.vmap(sweep.init, (0, None, None))(keys, model.prior, model.bins)
+
+
+def step_logit(key: Array, states: ForestState, model: Logit) -> ForestState:
+    """Draw a gamma exposure per row, given which the classes are Poisson (Murray 2021)."""
+    keys, totals = jax.random.split(key, len(model.counts) + 1), model.counts.sum(axis=0)
+    log_exposure = log_gamma_variates(keys[-1], jnp.where(totals > 0, totals, 1))
+    log_exposure -= logsumexp(states.fit + model.offsets[:, None], axis=0)
+
+    def step_class(of_class: tuple[Array, ForestState, Array, Array]) -> ForestState:
+        key, state, counts, offset = of_class
+        exposure = jnp.where(totals > 0, jnp.exp(log_exposure + offset), 0)
+        return sweep.step_counts(key, state, model.prior, model.bins, counts, exposure)[0]
+
+    classes = keys[:-1], states, model.counts, model.offsets
+    return jax.vmap(step_class)(classes) if model.bins.accelerated else lax.map(step_class, classes)
