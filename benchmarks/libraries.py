@@ -1,6 +1,7 @@
 """Fit each library with the same prior, chains and sweeps, keeping every drawn forest.
 
-Each `fit_*` gives the seconds that the fit took, and a function for the posterior mean at `rows`.
+Each `fit_*` gives the seconds that the fit took, and a function for the posterior mean at `rows`:
+of the outcome, or of the `(row, class)` probabilities.
 """
 
 import os
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+from problems import NUM_CLASSES
 from scipy.stats import chi2
 from sklearn.linear_model import LinearRegression
 
@@ -26,6 +28,7 @@ class Run:
     num_chains: int
     num_draws: int  # Warm-up is as long again.
     seed: int
+    model: str = "regression"
 
 
 def time_jax(fit):
@@ -49,29 +52,40 @@ def time_jax(fit):
 
 
 def fit_jaxbart(X, y, rows, run):
-    from jaxbart import BARTRegressor
+    from jaxbart import BARTClassifier, BARTRegressor
 
-    model = BARTRegressor(
+    model = BARTRegressor(sparse=run.model == "sparse")
+    if run.model in NUM_CLASSES:
+        model = BARTClassifier(link="probit" if run.model == "probit" else "logit")
+    model.set_params(
         num_trees=NUM_TREES,
         num_chains=run.num_chains,
         num_warmup=run.num_draws,
         num_draws=run.num_draws,
+        thin=1,
         max_depth=MAX_DEPTH,
         k=K,
-        sparse=False,
         progress=False,
         random_state=run.seed,
     )
-    return time_jax(lambda: model.fit(X, y).sigma_)[0], lambda: model.predict(rows)
+    predict = model.predict_proba if run.model in NUM_CLASSES else model.predict
+    return time_jax(lambda: model.fit(X, y).offset_)[0], lambda: predict(rows)
 
 
 def fit_bartz(X, y, rows, run):
     os.environ["JAX_NUM_CPU_DEVICES"] = str(joblib.cpu_count())
     import bartz
 
-    # Its default noise prior is wider than the usual one, which the others have.
-    residuals = y - LinearRegression().fit(X, y).predict(X)
-    sigma = float(residuals.std(ddof=X.shape[1] + 1))
+    settings = {"sparse": bartz.SparseConfig(enabled=run.model == "sparse")}
+    if run.model == "probit":
+        settings["outcome_type"] = "binary"
+    elif run.model == "regression":
+        # Its default noise prior is wider than the usual one, which the others have.
+        sigma = float((y - LinearRegression().fit(X, y).predict(X)).std(ddof=X.shape[1] + 1))
+        settings |= {
+            "sigma_scale": sigma * (chi2.ppf(0.1, 3).item() / 3) ** 0.5,
+            "sigma_init": sigma,
+        }
 
     def fit():
         return bartz.Bart(
@@ -83,42 +97,42 @@ def fit_bartz(X, y, rows, run):
             n_save=run.num_draws,
             maxdepth=MAX_DEPTH + 1,  # It counts levels.
             k=K,
-            sigma_scale=sigma * float(np.sqrt(chi2.ppf(0.1, 3) / 3)),
-            sigma_init=sigma,
             printevery=None,
             seed=run.seed,
+            **settings,
         )
 
     seconds, model = time_jax(fit)
-    return seconds, lambda: np.asarray(model.predict(rows.T.astype(np.float32)))
+    return seconds, lambda: _by_class(model.predict(rows.T.astype(np.float32)), run)
 
 
-DBARTS = """
+def _by_class(means, run):
+    """Add the probability of the first of two classes."""
+    means = np.asarray(means)
+    return np.column_stack([1 - means, means]) if NUM_CLASSES.get(run.model) == 2 else means
+
+
+R_SCRIPT = """
 settings <- as.numeric(commandArgs(TRUE))
 names(settings) <- c("features", "trees", "k", "chains", "threads", "draws", "seed")
 s <- as.list(settings)
 load <- function(name) readBin(name, "double", file.size(name) / 8)
 rows <- function(name) matrix(load(name), ncol = s$features, byrow = TRUE)
-x <- rows("x"); y <- load("y"); library(dbarts)
-seconds <- system.time(fit <- bart2(
-  x, y, n.trees = s$trees, k = s$k, n.chains = s$chains, n.threads = s$threads,
-  n.burn = s$draws, n.samples = s$draws, n.thin = 1, seed = s$seed,
-  keepTrees = TRUE, keepTrainingFits = FALSE, verbose = FALSE))[["elapsed"]]
-cat(seconds, "\\n"); flush(stdout())
-if (length(readLines("stdin", 1))) {
-  writeBin(colMeans(predict(fit, rows("test"), combineChains = TRUE)), "mean")
-}
+x <- rows("x"); y <- load("y"); library({library}); sink(nullfile())
+seconds <- system.time(fit <- {fit})[["elapsed"]]
+sink(); cat(seconds, "\\n"); flush(stdout()); sink(nullfile())
+if (length(readLines("stdin", 1))) writeBin(as.vector({predict}), "mean")
 setwd("/")
 """
 
 
-def fit_dbarts(X, y, rows, run):
-    """Needs `Rscript` on the path. dbarts has no depth limit."""
+def _fit_in_r(X, y, rows, run, **code):
+    """Needs `Rscript` on the path. Neither R package has a depth limit."""
     folder = tempfile.TemporaryDirectory()
     path = Path(folder.name)
     X.tofile(path / "x")
     y.tofile(path / "y")
-    (path / "fit.R").write_text(DBARTS)
+    (path / "fit.R").write_text(R_SCRIPT.format(**code))
     settings = X.shape[1], NUM_TREES, K, run.num_chains, joblib.cpu_count(), run.num_draws, run.seed
     command = ["Rscript", "fit.R", *map(str, settings)]
     pipe = subprocess.PIPE
@@ -128,9 +142,29 @@ def fit_dbarts(X, y, rows, run):
         with folder:
             rows.tofile(path / "test")
             process.communicate("predict\n")
-            return np.fromfile(path / "mean")
+            return _by_class(np.fromfile(path / "mean").reshape(len(rows), -1).squeeze(), run)
 
     return float(process.stdout.readline()), predict
+
+
+def fit_dbarts(X, y, rows, run):
+    fit = """bart2(
+      x, y, n.trees = s$trees, k = s$k, n.chains = s$chains, n.threads = s$threads,
+      n.burn = s$draws, n.samples = s$draws, n.thin = 1, seed = s$seed,
+      keepTrees = TRUE, keepTrainingFits = FALSE, verbose = FALSE)"""
+    predict = 'colMeans(predict(fit, rows("test"), combineChains = TRUE))'
+    return _fit_in_r(X, y, rows, run, library="dbarts", fit=fit, predict=predict)
+
+
+def fit_r_bart(X, y, rows, run):
+    """Chains go to one process per core. Several classes are a sequence of binary logits."""
+    call = "lbart(x, y, nkeeptrain = 0" if run.model == "logit" else 'mbart(x, y, type = "lbart"'
+    fit = f"""parallel::mclapply(seq_len(s$chains), function(chain) {{
+      set.seed(s$seed * s$chains + chain)
+      {call}, ntree = s$trees, k = s$k, nskip = s$draws, ndpost = s$draws, keepevery = 1)
+    }}, mc.cores = s$threads)"""
+    predict = 'rowMeans(sapply(fit, function(one) predict(one, rows("test"))$prob.test.mean))'
+    return _fit_in_r(X, y, rows, run, library="BART", fit=fit, predict=predict)
 
 
 def _stochtree_chain(X, y, rows, num_draws, seed):
@@ -169,4 +203,12 @@ LIBRARIES = {
     "bartz": fit_bartz,
     "dbarts": fit_dbarts,
     "stochtree": fit_stochtree,
+    "BART": fit_r_bart,
+}
+PEERS = {
+    "regression": ["bartz", "dbarts", "stochtree"],
+    "sparse": ["bartz"],
+    "probit": ["bartz", "dbarts"],
+    "logit": ["BART"],
+    "multiclass": ["BART"],
 }

@@ -1,15 +1,19 @@
-"""Synthetic regressions with a known mean function."""
+"""Synthetic regressions and classifications with a known mean function."""
+
+from functools import partial
 
 import numpy as np
+from scipy import special
+
+from jaxbart import datasets
 
 NUM_TEST_ROWS = 1000
 
 
-def friedman(rng, num_rows):
-    """Friedman's smooth function of 5 uniform features out of 10."""
-    X = rng.random((num_rows, 10))
-    a, b, c, d, e = X.T[:5]
-    return X, 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
+def friedman(rng, num_rows, num_features=10):
+    """Friedman's smooth function of 5 uniform features."""
+    X = rng.random((num_rows, num_features))
+    return X, datasets.friedman(X)
 
 
 def jumps(rng, num_rows):
@@ -28,11 +32,28 @@ def wide(rng, num_rows):
     return X, np.tanh(X) @ (4 * (-0.7) ** np.arange(100)) + X[:, 0] * (X[:, 1] > 0)
 
 
-GENERATORS = {"friedman": friedman, "jumps": jumps, "wide": wide}
+GENERATORS = {
+    "friedman": friedman,
+    "jumps": jumps,
+    "wide": wide,
+    "friedman-2000": partial(friedman, num_features=2000),
+    "friedman-10000": partial(friedman, num_features=10_000),
+}
+NUM_CLASSES = {"probit": 2, "logit": 2, "multiclass": 4}
 
 
-def make_problem(name, num_rows, seed):
-    """Give training rows, outcomes with unit noise, test rows and their true means."""
+def make_problem(name, num_rows, seed, model="regression"):
+    """Give training rows, outcomes, test rows and their true means. The noise has sd 1.
+
+    A class is the interval that the noisy outcome falls in, once the mean is scaled to sd 1.5.
+    The true means are then the `(row, class)` probabilities.
+    """
     rng = np.random.default_rng([seed, num_rows])
     X, mean = GENERATORS[name](rng, num_rows)
-    return X, mean + rng.normal(size=num_rows), *GENERATORS[name](rng, NUM_TEST_ROWS)
+    noise, (test_rows, truth) = rng.normal(size=num_rows), GENERATORS[name](rng, NUM_TEST_ROWS)
+    if model not in NUM_CLASSES:
+        return X, mean + noise, test_rows, truth
+    mean, truth = (1.5 * (x - truth.mean()) / truth.std() for x in (mean, truth))
+    edges = 1.8 * special.ndtri(np.linspace(0, 1, NUM_CLASSES[model] + 1))
+    chances = np.diff(special.ndtr(edges - truth[:, None]))
+    return X, np.digitize(mean + noise, edges) - 1.0, test_rows, chances

@@ -22,7 +22,7 @@ from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.tables import read_table
 from jaxbart.forest.arguments import check_choice, check_count, check_number
-from jaxbart.forest.prior import DEFAULT_MAX_DEPTH, LOG_GAMMA_SCALE_LIMIT, ForestPrior
+from jaxbart.forest.prior import DEFAULT_MAX_DEPTH, ForestPrior
 from jaxbart.forest.splitnet import SplitNet
 from jaxbart.forest.sweep import sample_prior
 
@@ -110,8 +110,6 @@ class ForestEstimator(BaseEstimator, Generic[Fitted]):
         self, schema: Schema, net: SplitNet, reach: float, leaves: str, **settings: Any
     ) -> ForestPrior:
         """Make the prior under which the sum of the trees has standard deviation `reach / k`."""
-        if self.k is not None and leaves == "log-gamma":
-            check_number("k", self.k, reach / LOG_GAMMA_SCALE_LIMIT, np.inf)
         settings.setdefault("num_trees", self.num_trees)
         return ForestPrior.create(
             net,

@@ -116,8 +116,11 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
             nodes, volumes = draw_nodes()
             amounts = np.pad(weights, (0, len(nodes))), np.pad(volumes, (len(X), 0))
             bins, totals = pool_rows(net.encode(np.vstack([X, nodes])), *amounts)
-            model = density.Density(bins.with_padding(), prior, *bins.pad_on_host(totals))
-            forests, seen = self._run(generator, SAMPLER, jax.device_put(model), bins.accelerated)
+            with np.errstate(divide="ignore"):
+                log_volumes = bins.pad_on_host(np.log(totals[1]), -np.inf)
+            fields = bins.with_padding(), prior, bins.pad_on_host(totals[0]), log_volumes
+            model = density.Density(*jax.device_put(fields))
+            forests, seen = self._run(generator, SAMPLER, model, bins.accelerated)
 
         # The chains can hide mass between their nodes, so fresh ones normalise the draws.
         predictor, checks = Predictor(forests), []

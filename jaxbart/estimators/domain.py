@@ -1,6 +1,6 @@
 """The box that a density lives on, and the cells that the split-net makes of it."""
 
-from collections.abc import Sized
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +16,13 @@ MARGIN = 0.25  # A box from the data passes them by this share of their range on
 
 def find_bounds(X: np.ndarray, schema: Schema, given: Any) -> np.ndarray:
     """Give the `(feature, 2)` box. Levels count as intervals of width 1 around their numbers."""
-    pairs = [None] * X.shape[1] if given is None else schema.in_order("bounds", given)
-    if not isinstance(pairs, Sized) or len(pairs) != X.shape[1]:
+    pairs: Any = [None] * X.shape[1] if given is None else schema.in_order("bounds", given)
+    if not isinstance(pairs, Sequence | np.ndarray) or len(pairs) != X.shape[1]:
         raise ValueError(
             f"bounds needs {X.shape[1]} entries, (low, high) or None for each feature; "
             f"got {given!r:.200}."
         )
-    return np.array(list(map(_feature_bounds, schema.features, X.T, pairs)))
+    return np.array([_feature_bounds(f, X[:, j], pairs[j]) for j, f in enumerate(schema.features)])
 
 
 def _feature_bounds(feature: Feature, values: np.ndarray, pair: Any) -> tuple[float, float]:

@@ -61,10 +61,10 @@ class Bins:
         """Extend a `(row,)` array over the padding; leave a scalar as it is."""
         return jnp.pad(rows, (0, self.width - self.num_rows)) if rows.ndim else rows
 
-    def pad_on_host(self, rows: np.ndarray) -> np.ndarray:
+    def pad_on_host(self, rows: np.ndarray, filler: float = 0.0) -> np.ndarray:
         """Extend a `(..., row)` array over the padding, as float32, and compile nothing."""
         padding = [(0, 0)] * (rows.ndim - 1) + [(0, self.width - self.num_rows)]
-        return np.pad(rows.astype(np.float32), padding)
+        return np.pad(rows.astype(np.float32), padding, constant_values=filler)
 
     def take(self, rows: np.ndarray) -> "Bins":
         """Give the numbered `rows`, by way of the host."""

@@ -7,6 +7,7 @@ used-up column in that tier outweighs the leader, so the open share of the tier 
 `1 / max_depth` and nothing cancels.
 """
 
+import math
 from dataclasses import dataclass
 
 import jax
@@ -16,6 +17,11 @@ from jax.scipy.special import logsumexp
 
 from jaxbart.forest.boxes import Box
 from jaxbart.forest.trees import trailing_zeros
+
+# The sparse prior leaves an unused column so little mass that it is hardly ever proposed. So some
+# proposals are even over the long shots: the columns whose log mass the data could still outweigh.
+LONG_SHOT_SHARE = 0.15
+LONG_SHOT_RANGE = 40.0
 
 
 @jax.tree_util.register_dataclass
@@ -30,9 +36,9 @@ class ColumnTable:
     rank : Array, shape (column,)
         0 for the heaviest column, and the number of tiers for those that lead none.
     tier_log_mass : Array, shape (tier,)
-    cumulative : Array, shape (tier, column)
-        The distribution function within each tier, in units of 2**-31.
-    num_usable : Array, shape ()
+    cumulative : Array, shape (tier + 1, column)
+        The distribution function within each tier and then of long shots, in units of 2**-31.
+    num_usable, num_long_shots : Array, shape ()
     """
 
     log_mass: Array
@@ -40,6 +46,7 @@ class ColumnTable:
     tier_log_mass: Array
     cumulative: Array
     num_usable: Array
+    num_long_shots: Array
 
     @classmethod
     def create(cls, log_mass: Array, max_depth: int) -> "ColumnTable":
@@ -51,15 +58,29 @@ class ColumnTable:
         members = jnp.where(rank >= tiers[:, None], log_mass, -jnp.inf)
         tier_log_mass = logsumexp(members, axis=1)
         share = jnp.where(members > -jnp.inf, jnp.exp(members - tier_log_mass[:, None]), 0)
+        is_long_shot = log_mass > tier_log_mass[0] - LONG_SHOT_RANGE
+        num_long_shots = is_long_shot.sum(dtype=jnp.int32)
+        share = jnp.vstack([share, is_long_shot / num_long_shots.astype(jnp.float32)])
         steps = jnp.round(share * 2.0**31).astype(jnp.uint32)
         cumulative = jnp.cumsum(steps, axis=1, dtype=jnp.uint32)
         num_usable = jnp.sum(log_mass > -jnp.inf, dtype=jnp.int32)
-        return cls(log_mass, rank, tier_log_mass, cumulative, num_usable)
+        return cls(log_mass, rank, tier_log_mass, cumulative, num_usable, num_long_shots)
 
     def log_share(self, column: Array, tier: Array) -> Array:
         """Give the log of a column's share of a tier that holds it."""
         tier_log_mass = self.tier_log_mass.at[tier].get(mode="clip")
         return self.log_mass.at[column].get(mode="clip") - tier_log_mass
+
+    def propose(self, bits: Array, uniform: Array, tier: Array) -> Array:
+        """Draw a column of `tier` or, now and then, a long shot."""
+        return self.draw(bits, jnp.where(uniform < LONG_SHOT_SHARE, len(self.tier_log_mass), tier))
+
+    def log_proposal(self, column: Array, tier: Array) -> Array:
+        """Give the log chance that `propose` gives a column which `tier` holds."""
+        log_mass = self.log_mass.at[column].get(mode="clip")
+        is_long_shot = log_mass > self.tier_log_mass[0] - LONG_SHOT_RANGE
+        even = jnp.log(LONG_SHOT_SHARE * is_long_shot / self.num_long_shots.astype(jnp.float32))
+        return jnp.logaddexp(math.log(1 - LONG_SHOT_SHARE) + self.log_share(column, tier), even)
 
     def draw(self, bits: Array, tier: Array) -> Array:
         """Turn 32 random bits into a column of `tier`, which may be used up in the node."""

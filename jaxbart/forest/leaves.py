@@ -13,7 +13,8 @@ from jaxbart.forest.likelihoods import Sums
 from jaxbart.forest.tails import integrate_pieces
 from jaxbart.forest.variates import log_gamma_variates, to_normal, to_uniform, try_log_gamma
 
-SIDE = 0, 0, 1, 0, 1  # Of the five candidate leaves of a site, those that may share randomness.
+WIDTH = 8  # The five candidate leaves of a site, and three spare: a CPU vectorises only over eight.
+SIDE = 0, 0, 1, 0, 1, 0, 0, 0  # Candidates on one side are never drawn together.
 
 # What log Gamma(x) has beyond Stirling's formula, times x, as a polynomial in 1 / x <= 1.
 STIRLING = np.polynomial.Chebyshev.interpolate(
@@ -41,10 +42,10 @@ class Leaves(Protocol):
         """Give the mean log density of leaves, up to terms that are free of the precision."""
 
     def randomness(self, key: Array, num_trees: int) -> Array:
-        """Draw what `weigh` needs, as `(tree, ..., 5)`, ahead of the loop over trees."""
+        """Draw what `weigh` needs, as `(tree, ..., WIDTH)`, ahead of the loop over trees."""
 
     def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:
-        """Integrate five leaves over the prior, and draw each from its conditional posterior.
+        """Integrate the candidates over the prior, and draw each from its conditional posterior.
 
         The log evidence is relative to the likelihood at the current `value`. A draw may fail,
         with a chance that does not depend on the state of the forest. It then gives back
@@ -184,7 +185,7 @@ class LogGammaLeaves:
 
     def randomness(self, key: Array, num_trees: int) -> Array:
         # Failures must be independent between states, so the candidates share nothing.
-        uniforms = to_uniform(jax.random.bits(key, (2, num_trees, len(SIDE)), jnp.uint32))
+        uniforms = to_uniform(jax.random.bits(key, (2, num_trees, WIDTH), jnp.uint32))
         return jnp.stack([to_normal(uniforms[0]), jnp.log(uniforms[1])], axis=1)
 
     def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:

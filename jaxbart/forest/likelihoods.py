@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import jax.numpy as jnp
 from jax import Array
 
-LEAST_RATE = 1e-37  # Float32 would round a smaller one to 0, whose log is lost for good.
+LEAST_FACTOR = 1e-37  # Float32 would round a smaller one to 0, whose log is lost for good.
 
 
 class Sums(NamedTuple):
@@ -80,19 +80,21 @@ class Additive:
 
 @dataclass(frozen=True)
 class Multiplicative:
-    """`counts ~ Poisson(exposure * exp(fit))`. The working rows are `exp(fit)`.
+    """`counts ~ Poisson(expected * exp(fit - start))`, where counts need not be whole.
 
-    Both arrays are `(row,)`, and counts need not be whole.
+    All arrays are `(row,)`. The working rows are the last factor, which stays near 1 and so
+    within float32 however large the fit is.
     """
 
     counts: Array
-    exposure: Array
+    expected: Array
+    start: Array
 
     def to_working(self, fit: Array) -> Array:
-        return jnp.exp(fit)
+        return jnp.exp(fit - self.start)
 
     def to_fit(self, working: Array) -> Array:
-        return jnp.log(jnp.maximum(working, LEAST_RATE))
+        return self.start + jnp.log(jnp.maximum(working, LEAST_FACTOR))
 
     def increment(self, change: Array) -> Array:
         return jnp.exp(change)
@@ -101,7 +103,7 @@ class Multiplicative:
         return working * increment
 
     def row_sums(self, working: Array) -> Sums:
-        return Sums(self.counts, self.exposure * working)
+        return Sums(self.counts, self.expected * working)
 
     def stiffness(self, sums: Sums, value: Array) -> Array:
         return sums.total * jnp.exp(-value)

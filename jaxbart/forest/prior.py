@@ -24,9 +24,6 @@ DEPTH_LIMIT = 15  # Slots are routed as uint16.
 HEAP_LIMIT = 2**28  # Slots in the heaps of one chain.
 ADDITIVE_LEAVES = "gaussian", "laplace", "truncated"
 DEFAULT_BOUND = 2.0  # For truncated leaves, in standard deviations of a leaf before truncation.
-STRETCH_SD = 0.7  # The log of a sampled factor on the scale is normal, cut off at `STRETCH_LIMIT`.
-STRETCH_LIMIT = 3 * STRETCH_SD
-LOG_GAMMA_SCALE_LIMIT = 25.0  # The exponential of the sum of the trees must stay within float32.
 
 
 @jax.tree_util.register_dataclass
@@ -91,7 +88,7 @@ class ForestPrior:
         scale : float
             The prior standard deviation of the sum of the trees, in the units of the target.
         sample_scale : bool
-            Whether to learn the scale, as `scale` times a log-normal factor from 1/8 to 8.
+            Whether to learn the scale, as `scale` times a log-normal factor from 1/13 to 13.
         leaves : {"gaussian", "laplace", "truncated", "log-gamma"}
             The prior of a leaf. Log-gamma leaves are for `step_counts`, and the others for `step`.
         leaf_bound : float, optional
@@ -135,9 +132,6 @@ class ForestPrior:
             )
         check_choice("sample_scale", sample_scale, (False, True))
         check_choice("leaves", leaves, (*ADDITIVE_LEAVES, "log-gamma"))
-        if leaves == "log-gamma":
-            limit = LOG_GAMMA_SCALE_LIMIT / (np.exp(STRETCH_LIMIT) if sample_scale else 1)
-            check_number("The scale of log-gamma leaves", scale, 0, limit)
         if concentration is not None and not sparse:
             raise ValueError("concentration belongs to the sparse prior; set sparse=True.")
         if sparse and proportions is not None:

@@ -4,9 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbart.forest.prior import STRETCH_LIMIT, STRETCH_SD, ForestPrior
+from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.trees import Forest, Walk, read
 from jaxbart.forest.variates import slice_step
+
+STRETCH_SD = 1.3  # The log of the factor on the scale is normal, and cut off at `STRETCH_LIMIT`.
+STRETCH_LIMIT = 2 * STRETCH_SD
 
 
 def sample_log_stretch(key: Array) -> Array:

@@ -57,18 +57,24 @@ def nearby_cut(bits: Array, cut: Array, num_left: Array) -> Array:
 
 
 def choose_sites(bits: Array, forest: Forest, prior: ForestPrior, table: ColumnTable) -> Sites:
-    """Choose a site in each tree from `bits`, which are uint32 of shape `(5, tree)`."""
-    turns, stop_bits, column_bits, cut_bits, stride_bits = bits
+    """Choose a site in each tree from `bits`, which are uint32 of shape `(6, tree)`."""
+    turns, stop_bits, column_bits, cut_bits, stride_bits, shot_bits = bits
     stop = to_uniform(stop_bits) < TWIG_STOP
     slot, box = descend(forest, prior.num_cuts, turns.astype(jnp.int32), stop)
     depth, room = depth_of(slot), Room.of(box, table)
 
     column, cut = forest.rule(slot)
     is_twig = cut > 0
-    column = jnp.where(is_twig, column, table.draw(column_bits, room.tier))
-    log_share = table.log_share(column, room.tier)
+    if prior.sparse:
+        column = jnp.where(
+            is_twig, column, table.propose(column_bits, to_uniform(shot_bits), room.tier)
+        )
+        log_proposal = table.log_proposal(column, room.tier)
+    else:
+        column = jnp.where(is_twig, column, table.draw(column_bits, room.tier))
+        log_proposal = table.log_share(column, room.tier)
     low, high = box.interval(column, prior.num_cuts)
-    can_split = (room.num_open > 0) & (high > low) & (log_share > -jnp.inf)
+    can_split = (room.num_open > 0) & (high > low) & (log_proposal > -jnp.inf)
     num_left = jnp.maximum(high - low, 1)
     fresh = low + (cut_bits % num_left.astype(jnp.uint32)).astype(jnp.int32)
     first = jnp.where(is_twig, cut, fresh)
@@ -80,7 +86,7 @@ def choose_sites(bits: Array, forest: Forest, prior: ForestPrior, table: ColumnT
     # A leaf finds the pair from either of its cuts, and may have had to pass a twig.
     below_twig = (slot > 1) & ~forest.splits(slot ^ 1)
     from_leaf = jnp.where(below_twig, 1 - TWIG_STOP, 1) * jnp.where(has_second, 2, 1)
-    as_leaf = jnp.log((1 - prior.split_prob(depth)) * from_leaf / num_left) + log_share
+    as_leaf = jnp.log((1 - prior.split_prob(depth)) * from_leaf / num_left) + log_proposal
     from_twig = jnp.where(depth == forest.max_depth - 1, 1, TWIG_STOP)
     as_split = prior.log_split(table, room, depth, column, cuts, (low, high), (True, True))
     as_split += jnp.log(from_twig)

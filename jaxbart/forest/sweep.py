@@ -158,15 +158,17 @@ def step_counts(
     prior: ForestPrior,
     bins: Bins,
     counts: ArrayLike,
-    exposure: ArrayLike,
+    log_exposure: ArrayLike,
 ) -> tuple[ForestState, StepInfo]:
-    """Update the forest once, under the likelihood `counts ~ Poisson(exposure * exp(fit))`.
+    """Update the forest once, under the likelihood `counts ~ Poisson(exp(log_exposure + fit))`.
 
-    The prior needs `leaves="log-gamma"`. `counts` is `(row,)` and need not be whole, `exposure`
-    is a scalar or `(row,)`, and neither is negative. The rest is as for `step`.
+    The prior needs `leaves="log-gamma"`. `counts` is `(row,)`, not negative, and need not be
+    whole. `log_exposure` is a scalar or `(row,)`, and may be minus infinity. The rest is as for
+    `step`.
     """
-    counts, exposure = _check_rows(bins, counts=counts, exposure=exposure)
-    return sweep(key, state, prior, bins, Multiplicative(bins.pad(counts), bins.pad(exposure)))
+    counts, log_exposure = _check_rows(bins, counts=counts, log_exposure=log_exposure)
+    rows = counts, jnp.exp(log_exposure + state.fit), state.fit
+    return sweep(key, state, prior, bins, Multiplicative(*map(bins.pad, rows)))
 
 
 def _check_rows(bins: Bins, **arrays: ArrayLike) -> tuple[Array, Array]:
@@ -199,8 +201,8 @@ def sweep(
     ) -> tuple[Forest, Array, StepInfo]:
         forest, working, info = carry
         move_key, leaf_key = keys[2 * turn], keys[2 * turn + 1]
-        bits = jax.random.bits(move_key, (10, prior.num_trees), jnp.uint32)
-        site_bits, choice_bits, shift_bits = bits[:5], bits[5], bits[6:]
+        bits = jax.random.bits(move_key, (11, prior.num_trees), jnp.uint32)
+        site_bits, choice_bits, shift_bits = bits[:6], bits[6], bits[7:]
 
         sites = choose_sites(site_bits, forest, prior, table)
         randomness = leaves.randomness(leaf_key, prior.num_trees)

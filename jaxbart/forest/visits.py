@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbart.forest.bins import Bins
-from jaxbart.forest.leaves import Leaves
+from jaxbart.forest.leaves import WIDTH, Leaves
 from jaxbart.forest.likelihoods import Likelihood, Sums
 from jaxbart.forest.sites import LEAF, LOWER, Sites
 from jaxbart.forest.trees import depth_of, entry
@@ -29,12 +29,12 @@ def weigh_candidates(
     groups: Sequence[Sums],
     values: Sequence[Array],
 ) -> Array:
-    """Give each candidate leaf's log evidence and a draw of its value, as a `(2, 5)` array.
+    """Give each candidate leaf's log evidence and a draw of its value, as a `(2, WIDTH)` array.
 
     The groups of a leaf are pooled at the current value of the stiffest, so that no two large
     terms cancel. The evidence is relative to the current likelihood.
     """
-    members = [np.isin(np.arange(5), of_group) for of_group in CANDIDATE.T]
+    members = [np.isin(np.arange(WIDTH), of_group) for of_group in CANDIDATE.T]
     weights = [
         jnp.where(member, likelihood.stiffness(group, value), -1)
         for member, group, value in zip(members, groups, values, strict=True)

@@ -67,7 +67,7 @@ def step_logit(key: Array, states: ForestState, model: Logit) -> ForestState:
 
     def step_class(of_class: tuple[Array, ForestState, Array, Array]) -> ForestState:
         key, state, counts, offset = of_class
-        exposure = jnp.where(totals > 0, jnp.exp(log_exposure + offset), 0)
+        exposure = jnp.where(totals > 0, log_exposure + offset, -jnp.inf)
         return sweep.step_counts(key, state, model.prior, model.bins, counts, exposure)[0]
 
     classes = keys[:-1], states, model.counts, model.offsets

@@ -16,12 +16,12 @@ from jaxbart.forest.variates import log_gamma_variates
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Density:
-    """Each row has a number of observations, and a volume: its weight in the integral."""
+    """Each row has a number of observations, and the log of its weight in the integral."""
 
     bins: Bins
     prior: ForestPrior
     counts: Array
-    volumes: Array
+    log_volumes: Array
 
 
 @jax.tree_util.register_dataclass
@@ -42,16 +42,17 @@ def step(key: Array, state: DensityState, model: Density) -> DensityState:
     """Draw a gamma intensity, given which the observations are a Poisson process."""
     intensity_key, forest_key = jax.random.split(key)
     log_intensity = log_gamma_variates(intensity_key, model.counts.sum()) - state.log_integral
-    exposure = jnp.exp(log_intensity) * model.volumes
+    log_exposure = log_intensity + model.log_volumes
     trees, _ = sweep.step_counts(
-        forest_key, state.trees, model.prior, model.bins, model.counts, exposure
+        forest_key, state.trees, model.prior, model.bins, model.counts, log_exposure
     )
     return _with_integral(trees, model)
 
 
 def _with_integral(trees: sweep.ForestState, model: Density) -> DensityState:
-    masses = model.bins.pad(model.volumes * jnp.exp(trees.fit))
-    return DensityState(trees, jnp.log(model.bins.sum_rows(masses)))
+    log_masses = model.log_volumes + trees.fit
+    masses = model.bins.pad(jnp.exp(log_masses - log_masses.max()))
+    return DensityState(trees, log_masses.max() + jnp.log(model.bins.sum_rows(masses)))
 
 
 def record(state: DensityState) -> tuple[Forest, Array]:

@@ -160,17 +160,19 @@ LEAF_DENSITIES = {
     "gaussian": lambda x, sd: stats.norm.pdf(x, scale=sd),
     "laplace": lambda x, sd: stats.laplace.pdf(x, scale=sd / 2**0.5),
     "truncated": lambda x, sd: stats.truncnorm.pdf(x, -BOUND / sd, BOUND / sd, scale=sd),
-    "log-gamma": lambda x, sd: stats.loggamma.pdf(x + np.log(sd**-2 + 0.5), sd**-2 + 1),
+    "log-gamma": lambda x, sd: stats.loggamma.pdf(
+        x.clip(max=50) + np.log(sd**-2 + 0.5), sd**-2 + 1
+    ),
 }
 
 
 def integrate_one_tree(trees, codes, kind, log_stretches):
     """Give `(tree, stretch)` evidences, and `(tree, stretch, 2, row)` moments of the fit."""
-    x = np.sinh(np.linspace(-4.5, 4.5, 6001))
+    x = np.sinh(np.linspace(-6, 6, 6001))
     x = BOUND * np.linspace(-1, 1, 2001) * (1 - 1e-12) if kind == "truncated" else x
     by_row = -WEIGHTS[:, None] * (Y[:, None] - x) ** 2 / 2
     if kind == "log-gamma":
-        by_row = COUNTS[:, None] * x - WEIGHTS[:, None] * np.exp(x)
+        by_row = COUNTS[:, None] * x - WEIGHTS[:, None] * np.exp(x.clip(max=50))
     prior = LEAF_DENSITIES[kind](x, SCALE * np.exp(log_stretches)[:, None]) * np.gradient(x)
     prior[:, [0, -1]] /= 2
 
@@ -193,15 +195,17 @@ def test_each_kind_of_leaf_matches_quadrature(kind, sample_scale):
     prior = make_prior(net, 1, leaves=kind, leaf_bound=bound, sample_scale=sample_scale)
     bins, box = net.encode(X), ref.root_box(net.num_cuts)
     trees, probs = list(ref.all_trees(box, DEPTH)), ref.polynomial(0.8, 0.7, DEPTH)
-    stretches = 2.1 * (np.arange(-29, 30, 2) / 30 if sample_scale else np.zeros(1))
+    stretches = 2.6 * (np.arange(-29, 30, 2) / 30 if sample_scale else np.zeros(1))
     joint, moments = integrate_one_tree(trees, ref.data_codes(bins), kind, stretches)
     joint *= np.array([[ref.tree_prior(tree, box, probs, np.ones(2))] for tree in trees])
-    joint *= stats.norm.pdf(stretches, scale=0.7)
+    joint *= stats.norm.pdf(stretches, scale=1.3)
     joint /= joint.sum()
 
-    advance, data = (step_counts, COUNTS) if kind == "log-gamma" else (step, Y)
+    advance, data = step, (Y, WEIGHTS)
+    if kind == "log-gamma":
+        advance, data = step_counts, (COUNTS, jnp.log(WEIGHTS))
     keys, fits, log_stretches = run_chains(
-        lambda key, state: advance(key, state, prior, bins, data, WEIGHTS)[0],
+        lambda key, state: advance(key, state, prior, bins, *data)[0],
         init(jax.random.key(0), prior, bins),
         lambda state: (tree_keys(state.forest), state.fit, state.log_stretch),
         num_chains=100,

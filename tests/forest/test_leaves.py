@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from jaxbart.forest.leaves import LaplaceLeaves, LogGammaLeaves, TruncatedLeaves
+from jaxbart.forest.leaves import WIDTH, LaplaceLeaves, LogGammaLeaves, TruncatedLeaves
 from jaxbart.forest.likelihoods import Sums
 from jaxbart.forest.tails import normal_excess
 from jaxbart.forest.variates import to_uniform
@@ -41,7 +41,7 @@ def posterior_on_grid(kind, weight, total, value):
 )
 def test_evidence_and_draws_match_quadrature(kind, weight, pull, value):
     leaves, total = KINDS[kind][0], pull * weight**0.5 + (weight if kind == "log-gamma" else 0)
-    weight, total, value = (np.full(5, x, np.float32) for x in (weight, total, value))
+    weight, total, value = (np.full(WIDTH, x, np.float32) for x in (weight, total, value))
 
     weigh = jax.vmap(leaves.weigh, (0, None, None))
     evidence, draws = weigh(leaves.randomness(jax.random.key(0), 8000), Sums(weight, total), value)

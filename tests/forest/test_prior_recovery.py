@@ -81,4 +81,4 @@ def test_direct_draws_of_proportions_and_scales_have_their_moments():
 
     draws = jax.jit(jax.vmap(measure))(jax.random.split(jax.random.key(0), 20_000))
 
-    assert_mean(draws, [1 / 8, 0.95 / 8, stats.truncnorm(-3, 3, scale=0.7).var(), 1])
+    assert_mean(draws, [1 / 8, 0.95 / 8, stats.truncnorm(-2, 2, scale=1.3).var(), 1])
