@@ -14,6 +14,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
+import jax
 import joblib
 import numpy as np
 from problems import NUM_CLASSES
@@ -33,8 +34,6 @@ class Run:
 
 def time_jax(fit):
     """Time `fit()` less what JAX reports for tracing and compiling; give its result too."""
-    import jax
-
     spans = []
 
     def note(event, start, end, **_):
@@ -73,7 +72,7 @@ def fit_jaxbart(X, y, rows, run):
 
 
 def fit_bartz(X, y, rows, run):
-    os.environ["JAX_NUM_CPU_DEVICES"] = str(joblib.cpu_count())
+    jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
     import bartz
 
     settings = {"sparse": bartz.SparseConfig(enabled=run.model == "sparse")}
@@ -118,7 +117,7 @@ names(settings) <- c("features", "trees", "k", "chains", "threads", "draws", "se
 s <- as.list(settings)
 load <- function(name) readBin(name, "double", file.size(name) / 8)
 rows <- function(name) matrix(load(name), ncol = s$features, byrow = TRUE)
-x <- rows("x"); y <- load("y"); library({library}); sink(nullfile())
+x <- rows("x"); y <- load("y"); suppressMessages(library({library})); sink(nullfile())
 seconds <- system.time(fit <- {fit})[["elapsed"]]
 sink(); cat(seconds, "\\n"); flush(stdout()); sink(nullfile())
 if (length(readLines("stdin", 1))) writeBin(as.vector({predict}), "mean")

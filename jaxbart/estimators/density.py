@@ -4,10 +4,8 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 from sklearn.base import DensityMixin
 
 from jaxbart.chains.chunks import Sampler
@@ -16,9 +14,9 @@ from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
 from jaxbart.estimators.density_posterior import DensityPosterior
 from jaxbart.estimators.domain import Domain, cut_box, find_bounds
 from jaxbart.estimators.inputs import check_repeats, check_seed
+from jaxbart.estimators.integration import Integrator
 from jaxbart.estimators.limits import DENSITY_FEATURE_LIMIT, ROW_LIMIT, check_table_size
-from jaxbart.estimators.pooling import pool_rows
-from jaxbart.estimators.quadrature import Proposal, all_cells, count_cells
+from jaxbart.estimators.quadrature import Proposal, count_cells
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.tables import read_table
 from jaxbart.forest.arguments import check_count, check_number
@@ -26,10 +24,9 @@ from jaxbart.forest.splitnet import NUM_CUTS, SplitNet
 from jaxbart.models import density
 
 SAMPLER = Sampler(density.init, density.step, density.record)
-REACH = 6.0
+REACH = 5.0
 NODES_PER_ROW, LEAST_NODES = 10, 2**14
 LEAST_EXACT_CUTS = 63  # With fewer per feature, exact cells would blur the density's jumps.
-NUM_CHECKS = 4  # Independent sets of nodes that normalise the draws.
 MISSED_MASS_LIMIT = 0.2
 
 
@@ -47,8 +44,8 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         The points that integrate `exp(f)`; by default ten per row, and 16,384 or more. If the box
         has no more cells than this, the integral is exact.
     num_trees : int
-    k : float, optional
-        The prior standard deviation of `f` is `6 / k`. By default `k` is sampled.
+    k : float or None
+        The prior standard deviation of `f` is `5 / k`. None samples `k`.
     {SHARED_PARAMETERS}
 
     Attributes
@@ -76,6 +73,7 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
     num_trees: int = 50
     num_draws: int = 250
     thin: int = 4
+    k: float | None = 2.0
 
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Sample the posterior. A fit that fails or is interrupted changes nothing.
@@ -103,35 +101,16 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         if count_cells(domain.volumes) > num_nodes:
             proposal = Proposal.create(generator, domain.volumes, domain.cells(X), weights)
 
-        def draw_nodes() -> tuple[np.ndarray, np.ndarray]:
-            if proposal is None:
-                cells, volumes = all_cells(domain.volumes)
-            else:
-                cells, volumes = proposal.nodes(generator, domain.volumes, num_nodes)
-            return domain.points(cells), volumes
-
+        integrator = Integrator(net, domain, proposal, num_nodes)
         if self.prior_only:
-            forests, seen = self._draw_from_prior(generator, prior, net), None
+            forests = self._draw_from_prior(generator, prior, net)
         else:
-            nodes, volumes = draw_nodes()
-            amounts = np.pad(weights, (0, len(nodes))), np.pad(volumes, (len(X), 0))
-            bins, totals = pool_rows(net.encode(np.vstack([X, nodes])), *amounts)
-            with np.errstate(divide="ignore"):
-                log_volumes = bins.pad_on_host(np.log(totals[1]), -np.inf)
-            fields = bins.with_padding(), prior, bins.pad_on_host(totals[0]), log_volumes
-            model = density.Density(*jax.device_put(fields))
-            forests, seen = self._run(generator, SAMPLER, model, bins.accelerated)
-
-        # The chains can hide mass between their nodes, so fresh ones normalise the draws.
-        predictor, checks = Predictor(forests), []
-        for _ in range(NUM_CHECKS if proposal else 1):
-            nodes, volumes = draw_nodes()
-            checks.append(predictor.log_integrals(net.encode(nodes), volumes))
-        log_integrals = special.logsumexp(checks, axis=0, b=1 / len(checks))
-        masses = np.exp(checks - log_integrals).mean(axis=1)
-        error = float(masses.std() / max(len(masses) - 1, 1) ** 0.5) if proposal else 0.0
-        if seen is not None:
-            _warn_of_missed_mass(1 - np.exp(seen.ravel() - log_integrals).mean(), num_nodes)
+            model = integrator.model(generator, prior, X, weights)
+            forests, log_rates = self._run(generator, SAMPLER, model, model.bins.accelerated)
+        log_integrals, error = integrator.log_integrals(generator, Predictor(forests))
+        if proposal and not self.prior_only:
+            expected_count = np.exp(np.median(log_rates.ravel() + log_integrals))
+            _warn_of_missed_mass(weights.sum(), expected_count, num_nodes)
         log_integrals = log_integrals.reshape(self.num_chains, -1)
         return self._adopt(
             DensityPosterior(schema, net, forests, domain, proposal, log_integrals, error)
@@ -198,11 +177,12 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         return self._fitted.schema.from_matrix(points)
 
 
-def _warn_of_missed_mass(share: float, num_nodes: int) -> None:
-    if abs(share) > MISSED_MASS_LIMIT:
+def _warn_of_missed_mass(count: float, expected_count: float, num_nodes: int) -> None:
+    """The chains expect about `count` observations from the part of the box that they can see."""
+    if (share := 1 - count / expected_count) > MISSED_MASS_LIMIT + 2 / count**0.5:
         warnings.warn(
-            f"The {num_nodes:,} nodes misjudged the density's mass by {abs(share):.0%}, so the fit "
-            "is rough. Raise num_nodes, or drop features.",
+            f"The {num_nodes:,} nodes missed {share:.0%} of the density's mass, so the fit is "
+            "rough. Raise num_nodes, or drop features.",
             UserWarning,
             stacklevel=3,
         )

@@ -6,8 +6,9 @@ import numpy as np
 from jax import Array
 
 from jaxbart.estimators.domain import Domain
+from jaxbart.estimators.integration import Integrator
 from jaxbart.estimators.posterior import Posterior, central_quantiles
-from jaxbart.estimators.quadrature import Proposal, all_cells
+from jaxbart.estimators.quadrature import Proposal
 
 LEAST_CANDIDATES = 2**16  # Nodes that samples are chosen from, where cells are too many to list.
 CANDIDATES_PER_SAMPLE = 10
@@ -62,11 +63,8 @@ class DensityPosterior(Posterior):
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Draw `(count, feature)` points: a cell by its mean mass, and then a place in it."""
-        if self.proposal is None:
-            cells, weights = all_cells(self.domain.volumes)
-        else:
-            num_nodes = max(LEAST_CANDIDATES, CANDIDATES_PER_SAMPLE * count)
-            cells, weights = self.proposal.nodes(rng, self.domain.volumes, num_nodes)
+        num_nodes = max(LEAST_CANDIDATES, CANDIDATES_PER_SAMPLE * count)
+        cells, weights = Integrator(self.net, self.domain, self.proposal, num_nodes).nodes(rng)
         masses = weights * np.exp(self._log_mean_ratio(self.domain.points(cells)))
         chosen = rng.choice(cells, count, p=masses / masses.sum())
         return self.domain.points(chosen, rng.random(chosen.shape))

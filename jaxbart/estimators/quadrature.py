@@ -65,16 +65,22 @@ class Proposal:
         """Draw `(node, feature)` cells, with `(node,)` weights that make integrals unbiased."""
         sobol = qmc.Sobol(len(volumes) + 1, seed=rng).random_base2((count - 1).bit_length())
         choice, uniforms = sobol[:count, 0], sobol[:count, 1:] + 2.0**-31
-        shares = np.array([*SHARES[:2], *SHARES[2] * self.weights])
-        source = np.searchsorted(np.cumsum(shares)[:-1], choice) - 2
+        source = np.searchsorted(np.cumsum(self._shares)[:-1], choice) - 2
         for index, (mean, factor) in enumerate(zip(self.means, self.factors, strict=True)):
             mine = source == index
             uniforms[mine] = special.ndtr(mean + special.ndtri(uniforms[mine]) @ factor.T)
         cells, places = _invert(self.margins, uniforms)
         flat = source == -2
         cells[flat], places[flat] = _invert(volumes, uniforms[flat])
+        return cells, np.exp(-self.log_density(volumes, cells, places)) / count
 
-        scores = _to_scores(self.margins, cells, places)
+    @property
+    def _shares(self) -> np.ndarray:
+        return np.array([*SHARES[:2], *SHARES[2] * self.weights])
+
+    def log_density(self, volumes: np.ndarray, cells: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Give the log of the density over the flat one, at `places` from 0 to 1 in `cells`."""
+        scores, count = _to_scores(self.margins, cells, places), len(cells)
         log_ratios = [np.zeros(count)]  # Over the density of the margins alone.
         for mean, factor in zip(self.means, self.factors, strict=True):
             standard = linalg.solve_triangular(factor, (scores - mean).T, lower=True).T
@@ -83,7 +89,7 @@ class Proposal:
             )
         margin, volume = (np.take_along_axis(x.T, cells, axis=0) for x in (self.margins, volumes))
         log_densities = [np.zeros(count), *(log_ratios + np.log(margin / volume).sum(axis=1))]
-        return cells, np.exp(-special.logsumexp(log_densities, 0, shares[:, None])) / count
+        return special.logsumexp(log_densities, 0, self._shares[:, None])
 
 
 def _margin(volumes: np.ndarray, cells: np.ndarray, weights: np.ndarray) -> np.ndarray:

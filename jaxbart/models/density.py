@@ -1,4 +1,13 @@
-"""Density estimation: observations have the density `exp(fit)` over its integral."""
+"""Density estimation: observations are a Poisson process with intensity `rate * exp(fit)`.
+
+Under the prior `1 / rate`, the forest has the posterior of the density `exp(fit)` over its
+integral. Where the rows are all the cells of the box, that integral is exact.
+
+Otherwise the rows are the observations and random nodes. A sum over the nodes would reward any
+spike that they miss. So the likelihood is that of which rows are observations, given where the
+rows lie (Baddeley, Coeurjolly, Rubak and Waagepetersen 2014): it is bounded, and it tends to the
+same limit as nodes are added.
+"""
 
 from dataclasses import dataclass
 
@@ -10,51 +19,69 @@ from jaxbart.forest import sweep
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.trees import Forest
-from jaxbart.forest.variates import log_gamma_variates
+from jaxbart.forest.variates import log_gamma_variates, to_uniform
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Density:
-    """Each row has a number of observations, and the log of its weight in the integral."""
+    """The data and the prior. Every array is `(row,)`.
+
+    Attributes
+    ----------
+    counts : Array
+        The observations in each row.
+    log_volumes : Array
+        Of each cell; or the log of the volume per node where the row lies.
+    points : Array or None
+        None if the rows are cells. Otherwise the observations plus the nodes in each row, or a
+        scalar 1.
+    """
 
     bins: Bins
     prior: ForestPrior
     counts: Array
     log_volumes: Array
+    points: Array | None
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class DensityState:
-    """The state of one chain, with the log of the integral of `exp(fit)` over the rows."""
+    """The state of one chain."""
 
     trees: sweep.ForestState
-    log_integral: Array
+    log_rate: Array
 
 
 def init(key: Array, model: Density) -> DensityState:
-    """Start a chain."""
-    return _with_integral(sweep.init(key, model.prior, model.bins), model)
+    """Start a chain from the flat density."""
+    return DensityState(sweep.init(key, model.prior, model.bins), jnp.log(model.counts.sum()))
 
 
 def step(key: Array, state: DensityState, model: Density) -> DensityState:
-    """Draw a gamma intensity, given which the observations are a Poisson process."""
-    intensity_key, forest_key = jax.random.split(key)
-    log_intensity = log_gamma_variates(intensity_key, model.counts.sum()) - state.log_integral
-    log_exposure = log_intensity + model.log_volumes
+    """Update the rate and then the forest, both of which are conjugate given the exposures."""
+    point_key, rate_key, forest_key = jax.random.split(key, 3)
+    bins, log_exposure, fit = model.bins, model.log_volumes, state.trees.fit
+    if model.points is not None:
+        log_odds = state.log_rate + log_exposure + fit
+        log_exposure += _log_gammas(point_key, model.points, fit.shape) - jax.nn.softplus(log_odds)
+
+    peak = jnp.max(log_exposure + fit)
+    log_total = peak + jnp.log(bins.sum_rows(bins.pad(jnp.exp(log_exposure + fit - peak))))
+    log_rate = log_gamma_variates(rate_key, model.counts.sum()) - log_total
     trees, _ = sweep.step_counts(
-        forest_key, state.trees, model.prior, model.bins, model.counts, log_exposure
+        forest_key, state.trees, model.prior, bins, model.counts, log_rate + log_exposure
     )
-    return _with_integral(trees, model)
+    return DensityState(trees, log_rate)
 
 
-def _with_integral(trees: sweep.ForestState, model: Density) -> DensityState:
-    log_masses = model.log_volumes + trees.fit
-    masses = model.bins.pad(jnp.exp(log_masses - log_masses.max()))
-    return DensityState(trees, log_masses.max() + jnp.log(model.bins.sum_rows(masses)))
+def _log_gammas(key: Array, points: Array, shape: tuple[int, ...]) -> Array:
+    if points.ndim:
+        return log_gamma_variates(key, points)
+    return jnp.log(-jnp.log(to_uniform(jax.random.bits(key, shape, jnp.uint32))))
 
 
 def record(state: DensityState) -> tuple[Forest, Array]:
-    """Keep the forest and the log of the integral."""
-    return state.trees.forest, state.log_integral
+    """Keep the forest and the log of the rate."""
+    return state.trees.forest, state.log_rate
