@@ -47,6 +47,12 @@ def _rows(X: ArrayLike, least_features: int) -> np.ndarray:
     return X
 
 
+def _in_cube(X: np.ndarray) -> np.ndarray:
+    if not np.all((X >= 0) & (X <= 1)):
+        raise ValueError("This function is defined on the unit cube; X has values outside it.")
+    return X
+
+
 def friedman(X: ArrayLike) -> np.ndarray:
     """Friedman's (1991) smooth function of the first five features."""
     a, b, c, d, e = _rows(X, 5).T[:5]
@@ -55,7 +61,7 @@ def friedman(X: ArrayLike) -> np.ndarray:
 
 def doppler(X: ArrayLike) -> np.ndarray:
     """Donoho and Johnstone's (1994) wave in the first feature, ever faster towards 0."""
-    x = _rows(X, 1)[:, 0]
+    x = _in_cube(_rows(X, 1)[:, 0])
     return np.sqrt(x * (1 - x)) * np.sin(2 * np.pi * 1.05 / (x + 0.05))
 
 
@@ -128,9 +134,10 @@ class Piecewise:
         """
         exponents, rng = np.asarray(smoothness, float), np.random.default_rng(random_state)
         active = np.arange(exponents.size) if features is None else np.asarray(features)
-        if exponents.ndim != 1 or not 0 < exponents.min() <= exponents.max() <= 1:
+        is_list = exponents.ndim == 1 and exponents.size > 0
+        if not (is_list and 0 < exponents.min() <= exponents.max() <= 1):
             raise ValueError(f"smoothness must list numbers in (0, 1]; got {smoothness!r}.")
-        if active.shape != exponents.shape or len(set(active)) < len(active):
+        if active.shape != exponents.shape or len(set(active[active >= 0])) < len(active):
             raise ValueError(f"features must list {len(exponents)} columns; got {features!r}.")
         check_count("num_pieces", num_pieces, 1)
         boxes = [np.outer([0.0, 1.0], np.ones(len(active)))]
@@ -159,7 +166,7 @@ class Piecewise:
         return self.mean_smoothness / (2 * self.mean_smoothness + len(self.features))
 
     def __call__(self, X: ArrayLike) -> np.ndarray:
-        X = _rows(X, self.features.max() + 1)[:, self.features]
+        X = _in_cube(_rows(X, self.features.max() + 1)[:, self.features])
         heights = 2.0 ** (-self.mean_smoothness * np.arange(NUM_OCTAVES))
         values = np.full(len(X), np.nan)
         for piece, (low, high) in enumerate(self.boxes):

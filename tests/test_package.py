@@ -1,9 +1,11 @@
 import ast
+import json
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 import jaxbart
@@ -59,3 +61,18 @@ def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch, capsys):
     output = capsys.readouterr().out
     assert output
     assert "nan" not in output
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
+def test_the_notebooks_hold_their_pictures_and_run_at_a_small_size(path, monkeypatch):
+    cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
+    pictures = [o for cell in cells for o in cell["outputs"] if "image/png" in o.get("data", {})]
+    monkeypatch.setenv("JAXBART_SMALL", "1")
+    plt.switch_backend("agg")
+    plt.close("all")
+
+    exec("\n".join("".join(cell["source"]) for cell in cells), {})
+
+    assert len(plt.get_fignums()) == len(pictures) > 0
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()

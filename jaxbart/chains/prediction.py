@@ -12,11 +12,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbart.chains.draws import ForestDraws, merge_steps
+from jaxbart.chains.padding import COLUMN_UNIT
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.steps import GROUP, Steps, sum_steps
 
 FEW_ROWS = 64  # Rows come in blocks of two sizes, so a new number of rows rarely compiles.
 FEW_RUNS = 16
+LEAST_STEPS = 2**16
 BLOCK_ROWS = 1024
 ACCELERATED_BLOCK_ROWS = 8192
 BLOCK_VALUES = 2**25  # Draws times rows in one block, at most.
@@ -34,7 +36,7 @@ class _Runs:
     @classmethod
     def create(cls, steps: Steps, bounds: np.ndarray, constants: np.ndarray) -> "_Runs":
         """Pad to a power of two, so that fits of a similar size share compiled code."""
-        spare = 2 ** int(bounds[-1] + GROUP).bit_length() - bounds[-1]
+        spare = max(2 ** int(bounds[-1] + GROUP).bit_length(), LEAST_STEPS) - bounds[-1]
         padded = jax.tree.map(lambda field: np.pad(field, (0, spare)), steps)
         return cls(jax.device_put(padded), bounds.astype(np.int32), constants.astype(np.float32))
 
@@ -127,9 +129,8 @@ def _for_blocks(runs: _Runs, bins: Bins, store: Callable[[slice, Array], None]) 
 
     def run_block(start: int) -> None:
         block = codes[:, start : start + size]
-        block = jax.device_put(
-            np.pad(block, [(0, 0), (0, size - block.shape[1])]), bins.codes.device
-        )
+        block = np.pad(block, [(0, -len(block) % COLUMN_UNIT), (0, size - block.shape[1])])
+        block = jax.device_put(block, bins.codes.device)
         sums = _sum_runs(runs.steps, runs.bounds, runs.constants, block, batch_size)
         store(slice(start, start + size), sums)
 

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.driver import Schedule, run_chains
+from jaxbart.chains.padding import pad_columns
 from jaxbart.estimators import files
 from jaxbart.estimators.inputs import check_seed
 from jaxbart.estimators.limits import check_stored_trees
@@ -22,6 +23,7 @@ from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.tables import read_table
 from jaxbart.forest.arguments import check_choice, check_count, check_number
+from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import DEFAULT_MAX_DEPTH, ForestPrior
 from jaxbart.forest.splitnet import SplitNet
 from jaxbart.forest.sweep import sample_prior
@@ -29,11 +31,6 @@ from jaxbart.forest.sweep import sample_prior
 Fitted = TypeVar("Fitted", bound=Posterior)
 
 USUAL_K = 2.0  # The median of the hyperprior.
-PRIOR_SAMPLER = Sampler(
-    init=lambda key, data: sample_prior(key, *data).forest,
-    step=lambda key, _, data: sample_prior(key, *data).forest,
-    record=lambda forest: forest,
-)
 SHARED_PARAMETERS = """num_chains : int
         Independent chains. On a CPU they share the cores.
     num_warmup : int
@@ -67,6 +64,20 @@ SHARED_PARAMETERS = """num_chains : int
         Whether a run that takes over two seconds shows a progress bar.
     random_state : int, Generator or RandomState, optional
         The same integer gives the same draws, however many cores there are."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _NoData:
+    bins: Bins
+    prior: ForestPrior
+
+
+PRIOR_SAMPLER = Sampler(
+    init=lambda key, model: sample_prior(key, model.prior, model.bins).forest,
+    step=lambda key, _, model: sample_prior(key, model.prior, model.bins).forest,
+    record=lambda forest: forest,
+)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -120,7 +131,7 @@ class ForestEstimator(BaseEstimator, Generic[Fitted]):
             depth_prior=self.depth_prior,
             split_prob=self.split_prob,
             split_decay=self.split_decay,
-            proportions=schema.in_order("proportions", self.proportions),
+            proportions=schema.in_order("proportions", self.proportions, complete=True),
             sparse=self.sparse,
             concentration=self.concentration,
             concentration_decay=self.concentration_decay,
@@ -131,15 +142,19 @@ class ForestEstimator(BaseEstimator, Generic[Fitted]):
         self,
         generator: np.random.Generator,
         sampler: Sampler,
-        data: Any,
-        vectorised: bool,
+        model: Any,
         schedule: Schedule | None = None,
     ) -> Any:
         seed = generator.integers(2**32, size=2, dtype=np.uint32)
         key = jax.random.wrap_key_data(jax.device_put(seed), impl="threefry2x32")
-        schedule = schedule or self._schedule
+        schedule, vectorised = schedule or self._schedule, model.bins.accelerated
         return run_chains(
-            sampler, key, data, schedule, vectorised=vectorised, progress=self.progress
+            sampler,
+            key,
+            pad_columns(model),
+            schedule,
+            vectorised=vectorised,
+            progress=self.progress,
         )
 
     def _draw_from_prior(
@@ -147,7 +162,7 @@ class ForestEstimator(BaseEstimator, Generic[Fitted]):
     ) -> ForestDraws:
         bins, schedule = net.encode(np.empty((0, len(net.features)))), self._schedule
         schedule = replace(schedule, num_warmup=0, num_draws=schedule.num_draws * per_draw, thin=1)
-        return self._run(generator, PRIOR_SAMPLER, (prior, bins), bins.accelerated, schedule)
+        return self._run(generator, PRIOR_SAMPLER, _NoData(bins, prior), schedule)
 
     def _adopt(self, posterior: Fitted) -> Self:
         features = posterior.schema.features

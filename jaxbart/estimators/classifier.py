@@ -30,9 +30,7 @@ PROBIT = Sampler(models.init_probit, models.step_probit, attrgetter("forest"))
 LOGIT = Sampler(models.init_logit, models.step_logit, attrgetter("forest"))
 PROBIT_REACH = 3.0
 LOGIT_REACH = 5.0  # Log odds are about 1.7 times the probit.
-MOST_REPEATS = (
-    10  # Probit pays for every repeat of a row, so past this mean weight logit is chosen.
-)
+MOST_REPEATS = 10  # Probit pays for every repeat of a row, so past this mean weight, take logit.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -78,6 +76,8 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
 
     link: str = "auto"
     offset: ArrayLike | None = None
+    num_warmup: int = 2000  # A label says little, so the scale and the trees settle slowly.
+    thin: int = 3
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Sample the posterior. A fit that fails or is interrupted changes nothing.
@@ -120,7 +120,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
             amounts = (weights * (y == label) for label in range(len(classes)))
             bins, counts = pool_rows(net.encode(X), *amounts)
             model = (_probit if is_probit else _logit)(bins, prior, counts, offsets)
-            forests = self._run(generator, PROBIT if is_probit else LOGIT, model, bins.accelerated)
+            forests = self._run(generator, PROBIT if is_probit else LOGIT, model)
         return self._adopt(
             ClassPosterior(schema, net, forests, classes, offsets, int(self.num_chains))
         )

@@ -40,6 +40,7 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
     ----------
     bounds : list of (low, high), or mapping by column name, optional
         The box. An end or a pair that is None lies a quarter of the data's range beyond the data.
+        For a duration, a number counts seconds.
     num_nodes : int, optional
         The points that integrate `exp(f)`; by default ten per row, and 16,384 or more. If the box
         has no more cells than this, the integral is exact.
@@ -106,7 +107,7 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
             forests = self._draw_from_prior(generator, prior, net)
         else:
             model = integrator.model(generator, prior, X, weights)
-            forests, log_rates = self._run(generator, SAMPLER, model, model.bins.accelerated)
+            forests, log_rates = self._run(generator, SAMPLER, model)
         log_integrals, error = integrator.log_integrals(generator, Predictor(forests))
         if proposal and not self.prior_only:
             expected_count = np.exp(np.median(log_rates.ravel() + log_integrals))

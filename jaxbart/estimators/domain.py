@@ -39,7 +39,8 @@ def _feature_bounds(feature: Feature, values: np.ndarray, pair: Any) -> tuple[fl
     for side, end in enumerate(() if pair is None else pair):
         if end is not None:
             kind, ends[side] = measure(end) or ("", np.nan)
-            if kind != feature.kind or not np.isfinite(ends[side]):
+            is_seconds = (kind, feature.kind) == ("number", "duration")
+            if not (kind == feature.kind or is_seconds) or not np.isfinite(ends[side]):
                 raise ValueError(f"{name} needs a finite {feature.kind} as a bound; got {end!r}.")
     refuse_rows(f"{name} is outside its bounds", (values < ends[0]) | (values > ends[1]))
     if not 0 < ends[1] - ends[0] < np.inf:

@@ -7,12 +7,14 @@ import uuid
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, fields, is_dataclass
-from datetime import date
+from datetime import date, time, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
+from jaxbart.estimators.cells import measure
 from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.schema import Feature, Schema
 from jaxbart.forest.splitnet import FeatureNet, SplitNet
@@ -65,11 +67,13 @@ def _list_parts(whole: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _plain(value: Any) -> Any:
-    """Put any setting into JSON's types. Dates become ISO text, which reads as the same date."""
+    """Put any setting into JSON's types. Dates become ISO text, and durations seconds."""
     if hasattr(value, "keys"):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, np.datetime64 | date):
         return str(value)
+    if isinstance(value, np.timedelta64 | timedelta | time | Decimal) and (size := measure(value)):
+        return size[1]
     if isinstance(value, str | int | float | None):
         return value
     return list(map(_plain, value)) if np.iterable(value) else np.asarray(value).item()

@@ -137,7 +137,7 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
             variance = sample_noise_prior(generator, noise, (self.num_chains, self.num_draws))
         else:
             model = regression.Regression.padded(net.encode(X), target, weights, prior, noise)
-            forests, variance = self._run(generator, SAMPLER, model, model.bins.accelerated)
+            forests, variance = self._run(generator, SAMPLER, model)
         sigma = np.sqrt(variance, dtype=np.float64) * units.sigma
         if self.sigma is not None:
             sigma[:] = self.sigma

@@ -167,7 +167,7 @@ class Schema:
             return matrix
         return np.column_stack(list(map(Feature.from_floats, self.features, matrix.T)))
 
-    def in_order(self, setting: str, values: Any) -> Any:
+    def in_order(self, setting: str, values: Any, complete: bool = False) -> Any:
         """List by feature a setting that is a mapping by column name; leave any other as it is."""
         if not hasattr(values, "keys"):
             return values
@@ -175,6 +175,8 @@ class Schema:
         names = [feature.name for feature in self.features]
         if unknown := sorted(by_name.keys() - set(names)):
             raise ValueError(f"{setting} names {unknown[:20]}, but the columns are {names[:20]}.")
+        if complete and (absent := [name for name in names if name not in by_name]):
+            raise ValueError(f"{setting} lacks {absent[:20]}. Give every column a value.")
         return [by_name.get(name) for name in names]
 
     def _locate(self, table: Table, owner: str) -> list[int]:

@@ -15,13 +15,14 @@ from jaxbart.forest.trees import entry
 
 LANES = 8  # Floats in a 256-bit vector.
 FOLD = 8  # The longest inner sum that LLVM unrolls and vectorises; 16 is ten times slower.
+LEAST_WIDTH = 256  # Fewer rows would hardly be faster.
 FUSED_LEVELS = 2  # On a CPU, the levels of a box tested in the first pass. Most boxes end there.
 
 
 def padded_size(num_rows: int) -> int:
     """Round up to one of 16 sizes per doubling, so that similar inputs share compiled code."""
     unit = max(FOLD * LANES, 2 ** (num_rows.bit_length() - 5))
-    return max(-(-num_rows // unit), 1) * unit
+    return max(-(-num_rows // unit) * unit, LEAST_WIDTH)
 
 
 @jax.tree_util.register_dataclass

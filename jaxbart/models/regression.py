@@ -38,7 +38,7 @@ class Regression:
     bins: Bins
     target: Array
     weights: Array
-    forest_prior: ForestPrior
+    prior: ForestPrior
     noise_prior: NoisePrior
 
     @classmethod
@@ -47,13 +47,13 @@ class Regression:
         bins: Bins,
         target: np.ndarray,
         weights: np.ndarray,
-        forest_prior: ForestPrior,
+        prior: ForestPrior,
         noise_prior: NoisePrior,
     ) -> "Regression":
         """Put host arrays on the device, padded so that similar sizes share compiled code."""
         target, by_row = bins.pad_on_host(target), bins.pad_on_host(weights)
         given = by_row[0] if np.ptp(weights) == 0 else by_row
-        return cls(*jax.device_put((bins.with_padding(), target, given, forest_prior, noise_prior)))
+        return cls(*jax.device_put((bins.with_padding(), target, given, prior, noise_prior)))
 
 
 @jax.tree_util.register_dataclass
@@ -67,7 +67,7 @@ class RegressionState:
 
 def init(key: Array, model: Regression) -> RegressionState:
     """Start a chain."""
-    trees = sweep.init(key, model.forest_prior, model.bins)
+    trees = sweep.init(key, model.prior, model.bins)
     return RegressionState(trees, jnp.asarray(model.noise_prior.start, jnp.float32))
 
 
@@ -75,9 +75,7 @@ def step(key: Array, state: RegressionState, model: Regression) -> RegressionSta
     """Update the forest, and then the noise."""
     forest_key, noise_key = jax.random.split(key)
     precision = model.weights / state.noise_variance
-    trees, _ = sweep.step(
-        forest_key, state.trees, model.forest_prior, model.bins, model.target, precision
-    )
+    trees, _ = sweep.step(forest_key, state.trees, model.prior, model.bins, model.target, precision)
     variance = update_noise(noise_key, state.noise_variance, model.target - trees.fit, model)
     return RegressionState(trees, variance)
 

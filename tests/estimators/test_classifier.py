@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import special
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from jaxbart import BARTClassifier
 
@@ -14,8 +15,8 @@ IS_HIGH = X[:, 0] + RNG.normal(0, 0.1, 240) > 0.6
 
 
 def fit(y=IS_HIGH, sample_weight=None, X=X, **settings):
-    defaults = {"num_trees": 20, "num_warmup": 100, "num_draws": 50, "k": 2, "random_state": 0}
-    return BARTClassifier(**defaults | settings).fit(X, y, sample_weight)
+    defaults = {"num_trees": 20, "num_warmup": 100, "num_draws": 50, "thin": 1, "k": 2}
+    return BARTClassifier(**defaults | settings, random_state=0).fit(X, y, sample_weight)
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +92,11 @@ def test_many_classes_in_a_table_are_learned_and_summed_by_feature():
 
     model = fit(y, X=table, num_trees=60, num_warmup=400, k=None)
 
-    assert np.abs(model.predict_proba(table) - chances).mean() < 0.06
+    numbers, boosting = np.column_stack([towns, size]), HistGradientBoostingClassifier()
+    boosting.set_params(categorical_features=[0], early_stopping=True, random_state=0)
+    found = model.predict_proba(table), boosting.fit(numbers, y).predict_proba(numbers)
+    ours, theirs = np.abs(found - chances).mean(axis=(1, 2))
+    assert ours < theirs
     low, high = np.moveaxis(model.predict_interval(table), -1, 0)
     assert np.mean((low < chances) & (chances < high)) > 0.8
     assert model.split_counts_.shape == (4, 50, 3)

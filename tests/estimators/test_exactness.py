@@ -16,9 +16,9 @@ X = np.array([[0, 0.1], [0, 0.2], [0, 0.7], [1, 0.2], [1, 0.9], [1, 0.9], [1, 0.
 REPEATS, FRACTIONS = np.array([1, 2, 1, 3, 1, 1, 0]), np.array([0.4, 2.5, 1, 0.1, 1, 0.7, 1.2])
 
 
-def assert_posterior(model, data, measure, log_likelihood):
+def assert_posterior(model, data, measure, log_likelihood, **prior_settings):
     """Give the prior's measures too, which have shape `(chain, draw, statistic)`."""
-    prior = clone(model).set_params(prior_only=True, num_draws=2500).fit(*data)
+    prior = clone(model).set_params(prior_only=True, num_draws=2500, **prior_settings).fit(*data)
     weights, prior_draws = np.exp(log_likelihood(prior)), measure(prior)
     weights /= weights.mean()
     assert 1 / np.mean(weights**2) > 0.01
@@ -73,13 +73,17 @@ def test_the_classifiers(link, y, weights, k):
     assert scores.std() == pytest.approx(sd, rel=0.04)  # Log-gamma leaves are 1% narrower.
 
 
+FINE = [np.linspace(-1, 1.5, 47)[1:-1], np.linspace(0, 1, 47)[1:-1]]
+
+
 @pytest.mark.parametrize(
     ("cutpoints", "weights"),
-    [([[0.5], [0.15, 0.5, 0.8]], FRACTIONS), ("grid", None), ("grid", FRACTIONS)],
+    [([[0.5], [0.15, 0.5, 0.8]], FRACTIONS), (FINE, None), (FINE, FRACTIONS)],
     ids=["cells", "nodes", "weighted-nodes"],
 )
 def test_the_density(cutpoints, weights):
-    box = {"bounds": [(-1, 1.5), (0, 1)], "cutpoints": cutpoints, "num_nodes": 1024}
+    """The fine net has 46 x 46 cells: too many for the chains' nodes, but not for the prior's."""
+    box = {"bounds": [(-1, 1.5), (0, 1)], "cutpoints": cutpoints, "num_nodes": 2048}
     model = BARTDensity(k=5, **box, **SETTINGS)
     points = np.vstack([X, [[-0.9, 0.5]]])
 
@@ -88,6 +92,7 @@ def test_the_density(cutpoints, weights):
         (X, None, weights),
         lambda fit: np.log(fit.predict_draws(points)),
         lambda fit: np.log(fit.predict_draws(X)) @ (np.ones(7) if weights is None else weights),
+        num_nodes=46**2,
     )
 
-    assert (model.integral_error_ > 0) == (cutpoints == "grid")
+    assert (model.integral_error_ > 0) == (cutpoints is FINE)

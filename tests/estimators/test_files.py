@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxbart import BARTRegressor, load
+from jaxbart import BARTClassifier, BARTDensity, BARTRegressor, load
 from jaxbart.estimators import files
+from tests.estimators.test_scikit_learn import SMALL
 
 SAVED = Path(__file__).parent / "saved"
 ROWS = pd.DataFrame(
@@ -37,9 +38,53 @@ def test_every_format_version_opens_whole(version):
     np.testing.assert_allclose(model.predict_draws(ROWS), expected["draws"], atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["probit", "logit", "density"])
+def test_the_other_models_of_format_1_open_whole(name):
+    model = load(SAVED / f"version-1-{name}.jaxbart")
+    expected = json.loads((SAVED / f"version-1-{name}.json").read_text())
+    assert model.get_params().items() >= expected["settings"].items()
+    np.testing.assert_allclose(model.predict_draws(ROWS), expected["draws"], rtol=1e-4)
+    if name == "density":
+        assert model.integral_error_ == expected["integral_error"] > 0
+        assert np.isfinite(
+            model.score_samples(pd.DataFrame(model.sample(9), columns=[*ROWS]))
+        ).all()
+    else:
+        assert model.predict(ROWS).tolist() == expected["labels"]
+
+
+@pytest.mark.parametrize(
+    "labels", [["b", "å", "a"], [True, False], np.uint8([7, 0]), [-1.0, 2.0], [2**60, 2**60 + 1]]
+)
+def test_a_classifier_comes_back_with_its_labels(labels, tmp_path):
+    X, y = ROWS.sample(60, replace=True, random_state=0), np.resize(labels, 60)
+    shares = pd.Series({"day": 1, "grade": 0, "town": 2, "size": 0.5})
+    model = BARTClassifier(**SMALL, proportions=shares).fit(X, y)
+    model.save(tmp_path / "model")
+
+    opened = load(tmp_path / "model")
+
+    assert repr(opened.classes_) == repr(model.classes_)
+    np.testing.assert_array_equal(opened.predict_interval(ROWS), model.predict_interval(ROWS))
+    np.testing.assert_array_equal(opened.fit(X, y).predict_proba(ROWS), model.predict_proba(ROWS))
+
+
+def test_a_density_comes_back_with_its_bounds(tmp_path):
+    waits = pd.to_timedelta(np.random.default_rng(0).random(60), "h")
+    X = pd.DataFrame({"wait": waits, "day": pd.date_range("2020-01-01", periods=60)})
+    bounds = {"wait": (np.timedelta64(0, "s"), pd.Timedelta("1h")), "day": (X.day[0], None)}
+    model = BARTDensity(bounds=bounds, num_nodes=2000, **SMALL).fit(X)
+    model.save(tmp_path / "model")
+
+    opened = load(tmp_path / "model")
+
+    np.testing.assert_array_equal(opened.sample(9, 0), model.sample(9, 0))
+    np.testing.assert_array_equal(opened.fit(X).score_samples(X), model.score_samples(X))
+
+
 def test_a_new_process_predicts_the_same(tmp_path):
     X, y = ROWS.sample(60, replace=True, random_state=0), np.arange(60.0)
-    settings = {"num_trees": np.int64(20), "num_draws": 9, "random_state": np.random.default_rng(0)}
+    settings = SMALL | {"num_draws": np.int64(9), "random_state": np.random.default_rng(0)}
     cutpoints = [np.arange(3.0), [], [0.5], (1.6e9,)]
     model = BARTRegressor(**settings, cutpoints=cutpoints).fit(X, y, offset=y / 2)
     model.save(tmp_path / "model")

@@ -29,7 +29,7 @@ def test_too_many_draws_are_refused():
 def test_what_cannot_fit_in_memory_is_refused_with_a_remedy(monkeypatch):
     model = load(SAVED / "version-1.jaxbart")
     monkeypatch.setattr(limits.psutil, "virtual_memory", lambda: SimpleNamespace(total=150))
-    with pytest.raises(MemoryError, match="predict_interval"):
+    with pytest.raises(MemoryError, match="means and intervals"):
         model.predict_draws(ROWS)
     with pytest.raises(MemoryError, match="num_draws"):
         BARTRegressor().fit([[0], [1]], [0, 1])

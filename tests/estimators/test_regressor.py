@@ -9,7 +9,6 @@ import pytest
 from scipy import stats
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from jaxbart import BARTRegressor
 from jaxbart.chains import driver
@@ -185,11 +184,12 @@ def test_a_pickled_model_is_small_and_predicts_alike(model):
     assert len(data) < 31 * 30 * 800
 
 
-def test_a_grid_search_compiles_nothing_new(model, compilations):
+def test_a_grid_search_or_a_similar_table_compiles_nothing_new(model, compilations):
     fit()
     compilations.clear()
     grid = {"k": [1, 3], "sigma_df": [5], "num_draws": [7], "num_chains": [2], "split_prob": [0.5]}
     search = GridSearchCV(model, grid, scoring=lambda model, X, y: -model.sigma_.mean()).fit(X, Y)
+    fit(np.hstack([X, np.where(X > 9, X, np.nan)])[:99], Y[:99])
     assert search.best_score_ > -1
     assert not compilations
 
@@ -221,6 +221,17 @@ def test_a_grid_search_compiles_nothing_new(model, compilations):
         {"sparse": "yes"},
         {"concentration": 1.0},
         {"concentration": -1, "sparse": True},
+        {"concentration_decay": 2, "sparse": True},
+        {"proportions": [1, 1, 1]},
+        {"proportions": [1, 1, 1, -1]},
+        {"proportions": [1, 1, 1, 1], "sparse": True},
+        {"leaves": "log-gamma"},
+        {"leaf_bound": 1.0},
+        {"leaf_bound": 0, "leaves": "truncated"},
+        {"sigma_bounds": (2, 1)},
+        {"sigma_bounds": 1.0},
+        {"sigma_bounds": (1, 2), "sigma": 1.5},
+        {"prior_only": "yes"},
         {"cutpoints": "even"},
         {"progress": "bar"},
         {"random_state": -1},
@@ -274,13 +285,3 @@ def test_an_interrupted_refit_leaves_the_earlier_model_whole(model, monkeypatch)
         refitted.fit(X[:, :2], Y)
     np.testing.assert_array_equal(refitted.predict(X), model.predict(X))
     assert refitted.split_counts_.shape == (4, 200, 4)
-
-
-@parametrize_with_checks(
-    [BARTRegressor(num_trees=16, num_chains=1, num_warmup=50, num_draws=20, max_depth=2)],
-    expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "a weight is a precision, not a count"
-    },
-)
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)

@@ -156,6 +156,7 @@ def test_a_single_cut_has_the_closed_form_chance_of_a_split():
 
 
 COUNTS, BOUND = np.array([0, 1, 3.5, 0, 1, 0, 6, 4, 0]), 1.2
+PRECISION = WEIGHTS / 2  # With more, one tree takes thousands of sweeps to forget its first split.
 LEAF_DENSITIES = {
     "gaussian": lambda x, sd: stats.norm.pdf(x, scale=sd),
     "laplace": lambda x, sd: stats.laplace.pdf(x, scale=sd / 2**0.5),
@@ -170,7 +171,7 @@ def integrate_one_tree(trees, codes, kind, log_stretches):
     """Give `(tree, stretch)` evidences, and `(tree, stretch, 2, row)` moments of the fit."""
     x = np.sinh(np.linspace(-6, 6, 6001))
     x = BOUND * np.linspace(-1, 1, 2001) * (1 - 1e-12) if kind == "truncated" else x
-    by_row = -WEIGHTS[:, None] * (Y[:, None] - x) ** 2 / 2
+    by_row = -PRECISION[:, None] * (Y[:, None] - x) ** 2 / 2
     if kind == "log-gamma":
         by_row = COUNTS[:, None] * x - WEIGHTS[:, None] * np.exp(x.clip(max=50))
     prior = LEAF_DENSITIES[kind](x, SCALE * np.exp(log_stretches)[:, None]) * np.gradient(x)
@@ -201,7 +202,7 @@ def test_each_kind_of_leaf_matches_quadrature(kind, sample_scale):
     joint *= stats.norm.pdf(stretches, scale=1.3)
     joint /= joint.sum()
 
-    advance, data = step, (Y, WEIGHTS)
+    advance, data = step, (Y, PRECISION)
     if kind == "log-gamma":
         advance, data = step_counts, (COUNTS, jnp.log(WEIGHTS))
     keys, fits, log_stretches = run_chains(

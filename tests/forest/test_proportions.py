@@ -86,3 +86,22 @@ def test_gamma_variates_have_the_right_distribution(shape):
     logs = jax.jit(log_gamma_variates)(jax.random.key(0), jnp.full(100_000, shape, jnp.float32))
 
     assert stats.kstest(np.asarray(logs, float), stats.loggamma(shape).cdf).pvalue > 1e-4
+
+
+def test_a_feature_that_dropped_out_returns():
+    rows = np.random.default_rng(0).random((400, 500))
+    net, noise = SplitNet.from_data(rows), np.random.default_rng(1).normal(size=400)
+    bins, prior = net.encode(rows), ForestPrior.create(net, num_trees=50, scale=4.0, sparse=True)
+    first, second = 8 * (rows[:, :2].T - 0.5)
+
+    def advance(key, state):
+        target = first + noise + second * (state.num_sweeps >= 1000)
+        return step(key, state, prior, bins, target, 1.0)[0]
+
+    def follows_second(state):
+        return state.fit @ second / (second @ second)
+
+    shares = run_chains(advance, init(jax.random.key(0), prior, bins), follows_second, 8, 999, 2000)
+
+    assert shares[:, 0].max() < 0.3
+    assert np.mean(shares[:, -1] > 0.8) >= 0.75

@@ -1,0 +1,21 @@
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from jaxbart import BARTClassifier, BARTDensity, BARTRegressor
+
+SMALL = {"num_trees": 32, "num_chains": 1, "num_warmup": 50, "num_draws": 20, "max_depth": 2}
+SMALL |= {"thin": 1, "random_state": 0}
+EXPECTED_FAILURES = {
+    BARTRegressor: {
+        "check_sample_weight_equivalence_on_dense_data": "a weight is a precision, not a count"
+    }
+}
+
+
+@pytest.mark.filterwarnings("ignore:The 2,000 nodes missed")  # Few, for speed.
+@parametrize_with_checks(
+    [BARTRegressor(**SMALL), BARTClassifier(**SMALL), BARTDensity(num_nodes=2000, **SMALL)],
+    expected_failed_checks=lambda estimator: EXPECTED_FAILURES.get(type(estimator), {}),
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
