@@ -16,7 +16,7 @@ import jax
 import joblib
 import numpy as np
 from jax import Array
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from jaxbart.chains.chunks import Cursor, Layout, Sampler, compile_chunk, start_chains
 from jaxbart.chains.draws import ForestDraws

@@ -90,7 +90,7 @@ def test_many_classes_in_a_table_are_learned_and_summed_by_feature():
     y = np.array(["x", "y", "z"])[(rng.random((1500, 1)) > chances.cumsum(axis=1)).sum(axis=1)]
     table = pd.DataFrame({"town": [f"t{t}" for t in towns], "size": size, "none": np.nan})
 
-    model = fit(y, X=table, num_trees=60, num_warmup=400, k=None)
+    model = fit(y, X=table, num_trees=60, num_warmup=400, thin=10, k=None)
 
     numbers, boosting = np.column_stack([towns, size]), HistGradientBoostingClassifier()
     boosting.set_params(categorical_features=[0], early_stopping=True, random_state=0)

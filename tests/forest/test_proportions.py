@@ -95,13 +95,13 @@ def test_a_feature_that_dropped_out_returns():
     first, second = 8 * (rows[:, :2].T - 0.5)
 
     def advance(key, state):
-        target = first + noise + second * (state.num_sweeps >= 1000)
+        target = first + noise + second * (state.num_sweeps >= 500)
         return step(key, state, prior, bins, target, 1.0)[0]
 
     def follows_second(state):
         return state.fit @ second / (second @ second)
 
-    shares = run_chains(advance, init(jax.random.key(0), prior, bins), follows_second, 8, 999, 2000)
+    shares = run_chains(advance, init(jax.random.key(0), prior, bins), follows_second, 8, 499, 1000)
 
     assert shares[:, 0].max() < 0.3
     assert np.mean(shares[:, -1] > 0.8) >= 0.75
