@@ -72,7 +72,8 @@ def fit_jaxbart(X, y, rows, run):
 
 
 def fit_bartz(X, y, rows, run):
-    jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
+    if jax.config.jax_num_cpu_devices < 0:
+        jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
     import bartz
 
     settings = {"sparse": bartz.SparseConfig(enabled=run.model == "sparse")}
@@ -157,7 +158,9 @@ def fit_dbarts(X, y, rows, run):
 
 def fit_r_bart(X, y, rows, run):
     """Chains go to one process per core. Several classes are a sequence of binary logits."""
-    call = "lbart(x, y, nkeeptrain = 0" if run.model == "logit" else 'mbart(x, y, type = "lbart"'
+    call = (
+        "lbart(x, y, nkeeptrain = 0" if run.model == "logit" else 'mbart(x, y + 1, type = "lbart"'
+    )
     fit = f"""parallel::mclapply(seq_len(s$chains), function(chain) {{
       set.seed(s$seed * s$chains + chain)
       {call}, ntree = s$trees, k = s$k, nskip = s$draws, ndpost = s$draws, keepevery = 1)

@@ -44,8 +44,7 @@ def main() -> None:
     print(f"Chains' agreement (R-hat of f; 1 is ideal): median {np.median(rhat):.3f}, ", end="")
     print(f"worst {rhat.max():.3f}")
     print(f"Device: {jax.devices()[0].device_kind}")
-    sweeps = model.num_warmup + model.num_draws
-    print(f"Time: {seconds:.1f} s for {model.num_chains} chains of {sweeps} sweeps, with compiling")
+    print(f"Time: {seconds:.1f} s for {model.num_chains} chains, with compiling")
 
 
 if __name__ == "__main__":

@@ -31,10 +31,12 @@ from jaxbart.forest.sweep import sample_prior
 Fitted = TypeVar("Fitted", bound=Posterior)
 
 USUAL_K = 2.0  # The median of the hyperprior.
+# By `sparse`. Its proportions settle slowly, and then all trees fit the same few features.
+AUTOMATIC = {"num_warmup": {False: 1000, True: 2500}, "k": {False: USUAL_K, True: 3.0}}
 SHARED_PARAMETERS = """num_chains : int
         Independent chains. On a CPU they share the cores.
-    num_warmup : int
-        Sweeps discarded at the start of each chain.
+    num_warmup : int or "auto"
+        Sweeps discarded at the start of each chain. "auto" is 1,000, or 2,500 with `sparse`.
     num_draws : int
         Draws kept per chain.
     thin : int
@@ -86,14 +88,14 @@ class ForestEstimator(BaseEstimator, Generic[Fitted]):
 
     num_trees: int = 200
     num_chains: int = 4
-    num_warmup: int = 1000
+    num_warmup: int | str = "auto"
     num_draws: int = 1000
     thin: int = 1
     max_depth: int = DEFAULT_MAX_DEPTH
     depth_prior: str = "polynomial"
     split_prob: float | None = None
     split_decay: float = 2.0
-    k: float | None = None
+    k: float | str | None = "auto"
     proportions: ArrayLike | Mapping[Any, float] | None = None
     sparse: bool = False
     concentration: float | None = None
@@ -106,16 +108,22 @@ class ForestEstimator(BaseEstimator, Generic[Fitted]):
     def _check_settings(self) -> np.random.Generator:
         """Check the settings that `ForestPrior` and `SplitNet` do not, and start the randomness."""
         check_count("num_trees", self.num_trees, 1)
+        check_choice("sparse", self.sparse, (False, True))
         check_stored_trees(self._schedule.num_kept * int(self.num_trees))
         check_choice("prior_only", self.prior_only, (False, True))
         check_choice("progress", self.progress, (False, True))
         if self.k is not None:
-            check_number("k", self.k, 1e-6, 1e6)
+            check_number("k", self._resolve("k"), 1e-6, 1e6)
         return check_seed(self.random_state)
+
+    def _resolve(self, name: str) -> Any:
+        value = getattr(self, name)
+        return AUTOMATIC[name][self.sparse] if isinstance(value, str) and value == "auto" else value
 
     @property
     def _schedule(self) -> Schedule:
-        return Schedule.create(self.num_chains, self.num_warmup, self.num_draws, self.thin)
+        num_warmup = self._resolve("num_warmup")
+        return Schedule.create(self.num_chains, num_warmup, self.num_draws, self.thin)
 
     def _forest_prior(
         self, schema: Schema, net: SplitNet, reach: float, leaves: str, **settings: Any
@@ -124,7 +132,7 @@ class ForestEstimator(BaseEstimator, Generic[Fitted]):
         settings.setdefault("num_trees", self.num_trees)
         return ForestPrior.create(
             net,
-            scale=reach / (self.k or USUAL_K),
+            scale=reach / (self._resolve("k") or USUAL_K),
             sample_scale=self.k is None,
             leaves=leaves,
             max_depth=self.max_depth,

@@ -76,6 +76,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
 
     link: str = "auto"
     offset: ArrayLike | None = None
+    k: float | None = None
     num_warmup: int = 2000  # A label says little, so the scale and the trees settle slowly.
     thin: int = 3
 

@@ -43,8 +43,9 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
     ----------
     num_trees : int
         With 1, the model is Bayesian CART.
-    k : float or None
+    k : float, "auto" or None
         The prior standard deviation of `f` is the range of `y` over `2 k`. None samples `k`.
+        "auto" is 2, or 3 with `sparse`.
     leaves : {{"gaussian", "laplace", "truncated"}}
         The prior of a leaf. The last is a normal, cut off at plus and minus `leaf_bound`.
     leaf_bound : float, optional
@@ -84,7 +85,6 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
     (4, 100, 200)
     """
 
-    k: float | None = 2.0
     leaves: str = "gaussian"
     leaf_bound: float | None = None
     offset: float | None = None

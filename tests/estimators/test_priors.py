@@ -43,4 +43,4 @@ def test_the_sparse_prior_finds_five_features_among_2000():
 
     assert np.all(model.inclusion_probabilities_[:5] > 0.5)
     assert np.sum(model.inclusion_probabilities_[5:] > 0.5) <= 2
-    assert rmse(model.predict(new), truth) < 1
+    assert rmse(model.predict(new), truth) < 0.8
