@@ -32,7 +32,10 @@ Fitted = TypeVar("Fitted", bound=Posterior)
 
 USUAL_K = 2.0  # The median of the hyperprior.
 # By `sparse`. Its proportions settle slowly, and then all trees fit the same few features.
-AUTOMATIC = {"num_warmup": {False: 1000, True: 2500}, "k": {False: USUAL_K, True: 3.0}}
+AUTOMATIC: dict[str, dict[bool, float]] = {
+    "num_warmup": {False: 1000, True: 2500},
+    "k": {False: USUAL_K, True: 3.0},
+}
 SHARED_PARAMETERS = """num_chains : int
         Independent chains. On a CPU they share the cores.
     num_warmup : int or "auto"

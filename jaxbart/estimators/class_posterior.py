@@ -17,7 +17,7 @@ def _probabilities(sums: Array, offsets: Array) -> Array:
     """Turn `(forest, row)` into `(draw, class, row)`. A single offset means the probit link."""
     scores = sums.reshape(-1, len(offsets), sums.shape[-1]) + offsets[:, None]
     if len(offsets) == 1:
-        return erfc(scores * np.float32([[0.5**0.5], [-(0.5**0.5)]])) / 2
+        return erfc(scores * np.array([[1], [-1]], np.float32) * 0.5**0.5) / 2
     return jax.nn.softmax(scores, axis=1)
 
 

@@ -142,7 +142,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
     def _offsets(self, totals: np.ndarray, is_probit: bool) -> np.ndarray:
         if self.offset is None:
             logs = np.log(totals / totals.sum())
-            return np.float32(special.ndtri_exp(logs[1:]) if is_probit else logs)
+            return (special.ndtri_exp(logs[1:]) if is_probit else logs).astype(np.float32)
         given = np.array(self.offset, object)
         if given.shape != (() if len(totals) == 2 else totals.shape):
             raise ValueError(
@@ -151,7 +151,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
             )
         for offset in given.flat:
             check_number("offset", offset, -40, 40)
-        return np.float32(np.append([] if is_probit or given.ndim else [0], given))
+        return np.append([] if is_probit or given.ndim else [0], given).astype(np.float32)
 
     def _adopt(self, posterior: ClassPosterior) -> Self:
         offsets = posterior.offsets.astype(float)

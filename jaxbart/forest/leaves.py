@@ -111,7 +111,7 @@ class LaplaceLeaves:
         return _two_uniforms(key, num_trees)
 
     def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:
-        fall = self.rate * np.float32([[-1], [1]])
+        fall = self.rate * np.array([[-1], [1]], np.float32)
         endless = jnp.full_like(value, jnp.inf)
         evidence, change = integrate_pieces(
             randomness,
