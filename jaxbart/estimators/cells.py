@@ -11,8 +11,9 @@ import numpy as np
 
 NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?|nan", re.I)
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
-# Numbers or dates in a local spelling, which only the user can decode.
-NUMERIC_LOOKING = re.compile(r"[-+($€£¥\s]*[.,]?\d[\d\s.,:/'\u2019-]*[%)$€£¥\s]*")
+# Numbers or dates in a local spelling or with a unit, which only the user can decode.
+UNIT = r"(?<=\s)[a-zA-Zμ°/]{1,6}[23]?"  # After a space, since "12b" is likelier a code.
+NUMERIC_LOOKING = re.compile(rf"[-+($€£¥\s]*[.,]?\d[\d\s.,:/'\u2019-]*([%)$€£¥\s]*|{UNIT})")
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 

@@ -143,7 +143,9 @@ def test_a_column_that_changes_its_kind_is_named(trained, new):
         reread(trained, new)
 
 
-@pytest.mark.parametrize("spelling", ["{},5", "1,{:03}", "${}", "{}%", "01/02/19{:02}"])
+@pytest.mark.parametrize(
+    "spelling", ["{},5", "1,{:03}", "${}", "{}%", "01/02/19{:02}", "{} kg", "{}.5 m²"]
+)
 def test_numbers_and_dates_in_a_local_spelling_are_not_taken_for_labels(spelling):
     with pytest.raises(ValueError, match="Column 'x' looks like numbers or dates"):
         learn(as_table([spelling.format(number) for number in range(30)]))
