@@ -1,7 +1,8 @@
 """Fit each library with the same prior, chains and sweeps, keeping every drawn forest.
 
 Each `fit_*` gives the seconds that the fit took, and a function for the posterior mean at `rows`:
-of the outcome, or of the `(row, class)` probabilities.
+of the outcome, or of the `(row, class)` probabilities. With `Run.by_draw`, a regression's function
+gives `(chain, draw, row)` draws.
 """
 
 import os
@@ -30,6 +31,7 @@ class Run:
     num_draws: int  # Warm-up is as long again.
     seed: int
     model: str = "regression"
+    by_draw: bool = False
 
 
 def time_jax(fit):
@@ -68,6 +70,7 @@ def fit_jaxbart(X, y, rows, run):
         random_state=run.seed,
     )
     predict = model.predict_proba if run.model in NUM_CLASSES else model.predict
+    predict = model.predict_draws if run.by_draw else predict
     return time_jax(lambda: model.fit(X, y).offset_)[0], lambda: predict(rows)
 
 
@@ -103,12 +106,15 @@ def fit_bartz(X, y, rows, run):
         )
 
     seconds, model = time_jax(fit)
-    return seconds, lambda: _by_class(model.predict(rows.T.astype(np.float32)), run)
+    kind = "mean_samples" if run.by_draw else "mean"
+    return seconds, lambda: _arrange(model.predict(rows.T.astype(np.float32), kind=kind), run)
 
 
-def _by_class(means, run):
-    """Add the probability of the first of two classes."""
+def _arrange(means, run):
+    """Part the draws by chain, or add the probability of the first of two classes."""
     means = np.asarray(means)
+    if run.by_draw:
+        return means.reshape(run.num_chains, run.num_draws, -1)
     return np.column_stack([1 - means, means]) if NUM_CLASSES.get(run.model) == 2 else means
 
 
@@ -142,7 +148,8 @@ def _fit_in_r(X, y, rows, run, **code):
         with folder:
             rows.tofile(path / "test")
             process.communicate("predict\n")
-            return _by_class(np.fromfile(path / "mean").reshape(len(rows), -1).squeeze(), run)
+            values = np.fromfile(path / "mean").reshape(len(rows), -1).squeeze()
+            return _arrange(values.T if run.by_draw else values, run)
 
     return float(process.stdout.readline()), predict
 
@@ -153,6 +160,8 @@ def fit_dbarts(X, y, rows, run):
       n.burn = s$draws, n.samples = s$draws, n.thin = 1, seed = s$seed,
       keepTrees = TRUE, keepTrainingFits = FALSE, verbose = FALSE)"""
     predict = 'colMeans(predict(fit, rows("test"), combineChains = TRUE))'
+    if run.by_draw:
+        predict = 'aperm(predict(fit, rows("test"), combineChains = FALSE), c(2, 1, 3))'
     return _fit_in_r(X, y, rows, run, library="dbarts", fit=fit, predict=predict)
 
 
@@ -169,7 +178,7 @@ def fit_r_bart(X, y, rows, run):
     return _fit_in_r(X, y, rows, run, library="BART", fit=fit, predict=predict)
 
 
-def _stochtree_chain(X, y, rows, num_draws, seed):
+def _stochtree_chain(X, y, rows, run, seed):
     from stochtree import BARTModel
 
     began, model = time.time(), BARTModel()
@@ -178,8 +187,8 @@ def _stochtree_chain(X, y, rows, num_draws, seed):
         X,
         y,
         num_gfr=0,
-        num_burnin=num_draws,
-        num_mcmc=num_draws,
+        num_burnin=run.num_draws,
+        num_mcmc=run.num_draws,
         general_params={"random_seed": seed, "num_threads": 1},
         mean_forest_params={
             "num_trees": NUM_TREES,
@@ -188,16 +197,18 @@ def _stochtree_chain(X, y, rows, num_draws, seed):
             "sigma2_leaf_init": float(leaf_variance),
         },
     )
-    return os.getpid(), time.time() - began, model.predict(rows, terms="y_hat", type="mean")
+    seconds, kind = time.time() - began, "posterior" if run.by_draw else "mean"
+    return os.getpid(), seconds, model.predict(rows, terms="y_hat", type=kind).T
 
 
 def fit_stochtree(X, y, rows, run):
     """It runs chains in turn, so they go to one process per core; the busiest one is timed."""
     seeds = range(run.seed * run.num_chains, (run.seed + 1) * run.num_chains)
     with ProcessPoolExecutor(joblib.cpu_count(), get_context("spawn")) as pool:
-        chains = list(pool.map(partial(_stochtree_chain, X, y, rows, run.num_draws), seeds))
+        chains = list(pool.map(partial(_stochtree_chain, X, y, rows, run), seeds))
     seconds = max(sum(s for pid, s, _ in chains if pid == worker) for worker, _, _ in chains)
-    return seconds, lambda: np.mean([mean for _, _, mean in chains], axis=0)
+    results = np.array([result for _, _, result in chains])
+    return seconds, lambda: results if run.by_draw else results.mean(axis=0)
 
 
 LIBRARIES = {
