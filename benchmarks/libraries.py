@@ -32,6 +32,7 @@ class Run:
     seed: int
     model: str = "regression"
     by_draw: bool = False
+    defaults: bool = False  # Whether jaxbart chooses its own depth, chains and sweeps.
 
 
 def time_jax(fit):
@@ -69,6 +70,8 @@ def fit_jaxbart(X, y, rows, run):
         progress=False,
         random_state=run.seed,
     )
+    if run.defaults:
+        model = type(model)(progress=False, random_state=run.seed)
     predict = model.predict_proba if run.model in NUM_CLASSES else model.predict
     predict = model.predict_draws if run.by_draw else predict
     return time_jax(lambda: model.fit(X, y).offset_)[0], lambda: predict(rows)

@@ -22,9 +22,9 @@ def score(draws, truth):
     return effective_draws(draws), error, np.mean((low <= truth) & (truth <= high))
 
 
-def measure(library, name, num_rows, seed):
-    X, y, test_rows, truth = load_problem(name, num_rows, seed)
-    seconds, predict = LIBRARIES[library](X, y, test_rows, Run(4, 1000, seed, by_draw=True))
+def measure(library, name, num_rows, run):
+    X, y, test_rows, truth = load_problem(name, num_rows, run.seed)
+    seconds, predict = LIBRARIES[library](X, y, test_rows, run)
     return seconds, *score(np.float64(predict()), truth)
 
 
@@ -35,8 +35,12 @@ def main():
     parser.add_argument("--rows", nargs="+", type=int, default=[1_000, 10_000])
     parser.add_argument("--peers", nargs="*", default=PEERS["regression"])
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--defaults", action="store_true", help="for jaxbart, in place of 4 x 2,000"
+    )
     args = parser.parse_args()
 
+    run = Run(4, 1000, args.seed, by_draw=True, defaults=args.defaults)
     libraries = ["jaxbart", *args.peers]
     print("Effective draws / seconds, and in brackets the RMSE and a generator's coverage.\n")
     print("| Problem | Rows |", " | ".join(libraries), "| Per second, over the best |")
@@ -46,7 +50,7 @@ def main():
             cells, rates = [], []
             for library in libraries:
                 with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                    job = pool.submit(measure, library, name, num_rows, args.seed)
+                    job = pool.submit(measure, library, name, num_rows, run)
                 seconds, draws, error, coverage = job.result()
                 covered = "" if name in TABLES else f", {coverage:.0%}"
                 cells.append(f"{draws:.1f} / {seconds:.2f} ({error:#.3g}{covered})")

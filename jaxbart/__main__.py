@@ -13,13 +13,6 @@ from sklearn.model_selection import train_test_split
 from jaxbart import BARTRegressor
 
 
-def split_rhat(draws: np.ndarray) -> np.ndarray:
-    """Compare the halves of chains, given `(chain, even number of draws, ...)`; 1 is agreement."""
-    halves = np.concatenate(np.split(draws, 2, axis=1))
-    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(0, ddof=1)
-    return np.sqrt(1 - 1 / halves.shape[1] + between / within)
-
-
 def main() -> None:
     """Print held-out error beside baselines, coverage, agreement, the device and the time."""
     X, X_test, y, y_test = train_test_split(*load_diabetes(return_X_y=True), random_state=0)
@@ -40,11 +33,9 @@ def main() -> None:
 
     low, high = model.predict_interval(X_test, level=0.9).T
     print(f"90% intervals cover {np.mean((low <= y_test) & (y_test <= high)):.0%} of held-out rows")
-    rhat = split_rhat(model.predict_draws(X_test))
-    print(f"Chains' agreement (R-hat of f; 1 is ideal): median {np.median(rhat):.3f}, ", end="")
-    print(f"worst {rhat.max():.3f}")
     print(f"Device: {jax.devices()[0].device_kind}")
-    print(f"Time: {seconds:.1f} s for {model.num_chains} chains, with compiling")
+    print(f"Time: {seconds:.1f} s, with compiling\n")
+    model.diagnostics(X_test)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import pytest
 import jaxbart
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["forest", "models", "chains", "estimators"]
+LAYERS = ["convergence", "forest", "models", "chains", "estimators"]
 
 
 def run_python(folder, *arguments):
@@ -32,7 +32,8 @@ def test_imports_run_downward():
     for path in Path(jaxbart.__file__).parent.glob("*/*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxbart"):
-                assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(path.parent.name)
+                layer = [*node.module.split("."), node.names[0].name][1]
+                assert LAYERS.index(layer) <= LAYERS.index(path.parent.name)
 
 
 def test_the_demo_beats_the_mean_and_covers():
@@ -43,7 +44,7 @@ def test_the_demo_beats_the_mean_and_covers():
 
     assert figure("jaxbart") < figure("gradient boosting") < figure("the mean of y")
     assert 80 <= figure("cover") <= 98
-    assert figure("median") < 1.1
+    assert figure(r"f, median of \d+") < 1.1
 
 
 def examples(page):

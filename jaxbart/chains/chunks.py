@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,14 +21,14 @@ VECTORISED_CHUNK_BYTES = 2**26
 class Sampler(NamedTuple):
     """One chain of a model.
 
-    `init(key, data)` gives a state and `step(key, state, data)` the next. `record(state)` gives
-    the pytree to keep of a draw, in which any `Forest` is kept by its live nodes. A forest with a
-    leading axis counts as that many forests in a row.
+    `init(key, data)` gives a state and `step(key, state, data)` the next. `record(state, data)`
+    gives the pytree to keep of a draw, in which any `Forest` is kept by its live nodes. A forest
+    with a leading axis counts as that many forests in a row.
     """
 
     init: Callable[[Array, Any], Any]
     step: Callable[[Array, Any, Any], Any]
-    record: Callable[[Any], Any]
+    record: Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True)
@@ -68,17 +68,18 @@ def _chain_key(key: Array, number: Array, sweep: Array | int) -> Array:
 
 
 @partial(jax.jit, static_argnums=0)
-def start_chains(sampler: Sampler, key: Array, numbers: Array, data: Any) -> Any:
+def start_chains(init: Callable[[Array, Any], Any], key: Array, numbers: Array, data: Any) -> Any:
     """Give the first state of chain `numbers`, a scalar or a vector."""
 
     def start(number: Array) -> Any:
-        return sampler.init(_chain_key(key, number, 0), data)
+        return init(_chain_key(key, number, 0), data)
 
     return jax.vmap(start)(numbers) if numbers.ndim else start(numbers)
 
 
 def _run_chunk(
-    sampler: Sampler,
+    step_chain: Callable[..., Any],
+    record_chain: Callable[..., Any],
     layout: Layout,
     state: Any,
     key: Array,
@@ -92,7 +93,7 @@ def _run_chunk(
 
     def sweep(number: Array, state: Any) -> Any:
         def step(chain: Array, state: Any) -> Any:
-            return sampler.step(_chain_key(key, chain, number + 1), state, data)
+            return step_chain(_chain_key(key, chain, number + 1), state, data)
 
         return over_chains(step)(numbers, state)
 
@@ -100,7 +101,7 @@ def _run_chunk(
     def record(state: Any) -> Any:
         return jax.tree.map(
             lambda part: layout.pack(part) if isinstance(part, Forest) else part,
-            sampler.record(state),
+            record_chain(state, data),
             is_leaf=lambda part: isinstance(part, Forest),
         )
 
@@ -136,12 +137,13 @@ def _run_chunk(
     return lax.while_loop(goes_on, run_to_draw, (state, cursor, records))
 
 
-@cache
-def _jitted_chunk(sampler: Sampler, layout: Layout) -> Any:
+@lru_cache(64)
+def _jitted_chunk(step: Callable[..., Any], record: Callable[..., Any], layout: Layout) -> Any:
     # When chains fill the cores, XLA's own threads would only get in their way.
     serial = layout.cores_are_busy and not layout.vectorised
     options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if serial else None
-    return jax.jit(partial(_run_chunk, sampler, layout), donate_argnums=0, compiler_options=options)
+    chunk = partial(_run_chunk, step, record, layout)
+    return jax.jit(chunk, donate_argnums=0, compiler_options=options)
 
 
 def compile_chunk(
@@ -151,6 +153,7 @@ def compile_chunk(
 
     The result carries the caller's JAX settings, which other threads would not inherit.
     """
-    state = start_chains.eval_shape(sampler, key, numbers, data)
+    state = start_chains.eval_shape(sampler.init, key, numbers, data)
     bounds = jax.ShapeDtypeStruct((4,), np.int32)
-    return _jitted_chunk(sampler, layout).lower(state, key, numbers, data, bounds).compile()
+    chunk = _jitted_chunk(sampler.step, sampler.record, layout)
+    return chunk.lower(state, key, numbers, data, bounds).compile()

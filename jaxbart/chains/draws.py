@@ -1,12 +1,14 @@
 """Recorded forests, stored by their live nodes on the host."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from jaxbart.forest.packing import PackedForest
 from jaxbart.forest.steps import Steps
+from jaxbart.forest.trees import Forest
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,64 @@ class ForestDraws:
         return cls(num_splits, is_split, column, cut[splits], value[leaves])
 
     @classmethod
+    def from_heaps(cls, forests: Forest) -> "ForestDraws":
+        """Copy the live nodes of forests on the host, which may have leading axes."""
+        column, cut, value = (np.reshape(x, (-1, *x.shape[-2:])) for x in vars(forests).values())
+        last = cut.shape[1] - 1
+
+        def splits(forest: np.ndarray, slot: np.ndarray, tree: np.ndarray) -> np.ndarray:
+            return (slot <= last) & (cut[forest, slot.clip(max=last), tree] > 0)
+
+        places = _live_places(len(cut), cut.shape[2], splits)
+        is_split = splits(*places)
+        inner, leaves = tuple(places[:, is_split]), tuple(places[:, ~is_split])
+        num_splits = np.bincount(inner[0], minlength=len(cut))
+        return cls(num_splits, is_split, column[inner], cut[inner], value[leaves])
+
+    def _places(self) -> np.ndarray:
+        sizes = self.num_trees + 2 * self.num_splits
+        unread = np.cumsum(sizes) - sizes
+
+        def splits(forest: np.ndarray, *_: np.ndarray) -> np.ndarray:
+            index = unread[forest] + np.arange(len(forest)) - np.searchsorted(forest, forest)
+            np.add.at(unread, forest, 1)
+            return self.is_split[index]
+
+        return _live_places(len(self), self.num_trees, splits)
+
+    def to_heaps(self, like: Forest) -> Forest:
+        """Undo `from_heaps`, with the shapes and dtypes of `like`."""
+        places = self._places()
+        inner, leaves = tuple(places[:, self.is_split]), tuple(places[:, ~self.is_split])
+        heaps: list[Any] = [np.zeros(heap.shape, heap.dtype) for heap in vars(like).values()]
+        column, cut, value = (heap.reshape(-1, *heap.shape[-2:]) for heap in heaps)
+        column[inner], cut[inner], value[leaves] = self.column, self.cut, self.value
+        return Forest(*heaps)
+
+    @classmethod
+    def empty(cls) -> "ForestDraws":
+        """Make a run of no forests."""
+        return cls(*(np.zeros(0, kind) for kind in (int, bool, np.uint8, np.uint8, np.float32)))
+
+    def take(self, forests: np.ndarray) -> "ForestDraws":
+        """Give the numbered `forests`, in the order of the flattened array."""
+        if not forests.size:
+            return self.empty()
+
+        def gather(items: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+            ends = np.cumsum(sizes)
+            return np.concatenate([items[ends[i] - sizes[i] : ends[i]] for i in forests.flat])
+
+        num_leaves = self.num_trees + self.num_splits
+        return ForestDraws(
+            self.num_splits[forests.ravel()],
+            gather(self.is_split, num_leaves + self.num_splits),
+            gather(self.column, self.num_splits),
+            gather(self.cut, self.num_splits),
+            gather(self.value, num_leaves),
+        )
+
+    @classmethod
     def concatenate(cls, runs: Sequence["ForestDraws"]) -> "ForestDraws":
         """Join runs end to end."""
         return cls(*map(np.concatenate, zip(*(vars(run).values() for run in runs), strict=True)))
@@ -79,6 +139,29 @@ class ForestDraws:
         height = leftmost[children[1::2]] - leftmost[children[::2]]
         steps = Steps(self.column.astype(np.int32), self.cut, parent, height)
         return leftmost[roots].sum(axis=1, dtype=np.float64), steps
+
+    def tree_sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the number of leaves and the depth of every tree."""
+        places = self._places()
+        tree = places[0] * self.num_trees + places[2]
+        depths = np.zeros(len(self) * self.num_trees, int)
+        np.maximum.at(depths, tree, np.log2(places[1]).astype(int))
+        return np.bincount(tree[~self.is_split]), depths
+
+
+def _live_places(num_forests: int, num_trees: int, splits: Callable[..., np.ndarray]) -> np.ndarray:
+    """List the `(3, node)` forest, slot and tree of each node, in the stored order.
+
+    `splits(forest, slot, tree)` is asked about all nodes of one depth at a time, in that order.
+    """
+    forest, tree = np.indices((num_forests, num_trees)).reshape(2, -1)
+    levels = [np.stack([forest, np.ones_like(tree), tree])]
+    while levels[-1].size:
+        children = np.repeat(levels[-1][:, splits(*levels[-1])], 2, axis=1)
+        children[1] = 2 * children[1] + np.arange(children.shape[1]) % 2
+        levels.append(children)
+    places = np.hstack(levels)
+    return places[:, np.argsort(places[0], stable=True)]
 
 
 def merge_steps(steps: Steps) -> Steps:

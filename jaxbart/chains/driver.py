@@ -20,8 +20,10 @@ from tqdm import tqdm
 
 from jaxbart.chains.chunks import Cursor, Layout, Sampler, compile_chunk, start_chains
 from jaxbart.chains.draws import ForestDraws
+from jaxbart.chains.snapshots import Snapshot
 from jaxbart.forest.arguments import check_count
 from jaxbart.forest.packing import PackedForest
+from jaxbart.forest.sweep import REFRESH_PERIOD
 
 SWEEP_LIMIT = 10**9  # Sweeps are counted in int32.
 CHUNK_SECONDS = 0.2
@@ -58,6 +60,15 @@ class Schedule:
         """The length of each chain."""
         return self.num_warmup + self.num_draws * self.thin
 
+    def draws_by(self, sweep: int) -> int:
+        """Count the draws that a chain keeps in its first `sweep` sweeps."""
+        return max(sweep - self.num_warmup, 0) // self.thin
+
+
+def progress_bar(total: int, shown: bool) -> tqdm:
+    """Make a bar of sweeps that appears only if the run takes long."""
+    return tqdm(total=total, unit="sweep", delay=PROGRESS_DELAY, disable=not shown, leave=False)
+
 
 @dataclass
 class _Batch:
@@ -67,27 +78,34 @@ class _Batch:
     layout: Layout
     program: Callable[..., Any]
     state: Any
-    sweep: int = 0
-    num_kept: int = 0
+    sweep: int
+    num_kept: int
     chunk_sweeps: int = 1
     overflowed: bool = False
+    snapshot: Snapshot | None = None
     pieces: list[list[Any]] = field(default_factory=list)  # By chunk, then by chain.
 
-    def advance(self, schedule: Schedule, key: Array, data: Any) -> int:
-        """Run one chunk and keep its draws. Returns the number of sweeps made by all chains."""
-        began, start = time.perf_counter(), self.sweep
-        stop = min(start + self.chunk_sweeps, schedule.num_sweeps)
+    def advance(self, schedule: Schedule, end: int, key: Array, data: Any) -> int:
+        """Run one chunk towards sweep `end`. Returns the number of sweeps made by all chains."""
+        began, start, last_refresh = time.perf_counter(), self.sweep, end - end % REFRESH_PERIOD
+        self._snap(last_refresh)
+        stop = min(start + self.chunk_sweeps, last_refresh if start < last_refresh else end)
         due = schedule.num_warmup + (self.num_kept + 1) * schedule.thin
         bounds = np.array([start, stop, due, schedule.thin], np.int32)
         self.state, *results = self.program(self.state, key, self.numbers, data, bounds)
         cursor: Cursor = jax.device_get(results[0])
         self.sweep, self.overflowed = int(cursor.sweep), not cursor.fits
+        self._snap(last_refresh)
         if cursor.num_kept:
             self.num_kept += int(cursor.num_kept)
             self.pieces.append(self._split_by_chain(jax.device_get(results[1]), cursor.num_kept))
         pace = max(self.sweep - start, 1) / (time.perf_counter() - began)
-        self.chunk_sweeps = int(np.clip(pace * CHUNK_SECONDS, 1, schedule.num_sweeps))
+        self.chunk_sweeps = int(np.clip(pace * CHUNK_SECONDS, 1, end))
         return (self.sweep - start) * self.numbers.size
+
+    def _snap(self, sweep: int) -> None:
+        if self.sweep == sweep and self.snapshot is None:
+            self.snapshot = Snapshot.of_chains(sweep, self.state, self.numbers.shape)
 
     def _split_by_chain(self, records: Any, count: Any) -> list[Any]:
         def of_chain(index: tuple[int, ...]) -> Any:
@@ -99,6 +117,81 @@ class _Batch:
 
 def _compact(record: PackedForest | np.ndarray) -> ForestDraws | np.ndarray:
     return ForestDraws.from_packed(record) if isinstance(record, PackedForest) else record.copy()
+
+
+class Chains:
+    """The chains of `sampler` on `data`, compiled, which can be run in stages."""
+
+    def __init__(
+        self, sampler: Sampler, key: Array, data: Any, num_chains: int, *, vectorised: bool
+    ) -> None:
+        self.sampler, self.key, self.data = sampler, key, data
+        numbers = np.arange(num_chains, dtype=np.int32)
+        self.groups = [numbers] if vectorised else [np.asarray(number) for number in numbers]
+        self.num_threads = min(len(self.groups), joblib.cpu_count())
+        self.layout = Layout(vectorised, cores_are_busy=2 * self.num_threads > joblib.cpu_count())
+        self.program = self._compile(self.layout)
+
+    def _compile(self, layout: Layout) -> Callable[..., Any]:
+        return compile_chunk(self.sampler, layout, self.key, self.groups[0], self.data)
+
+    def _start(self, group: np.ndarray, snapshot: Snapshot | None, num_kept: int) -> _Batch:
+        arguments = self.sampler.init, self.key, group, self.data
+        if snapshot is None:
+            state, sweep = start_chains(*arguments), 0
+        else:
+            like = start_chains.eval_shape(*arguments)
+            state, sweep = snapshot.take(group.ravel()).restore(like, self.data), snapshot.sweep
+        return _Batch(group, self.layout, self.program, state, sweep, num_kept)
+
+    def run(
+        self,
+        schedule: Schedule,
+        end: int,
+        bar: tqdm,
+        snapshot: Snapshot | None = None,
+        num_kept: int = 0,
+    ) -> tuple[Any, Snapshot]:
+        """Go on from `snapshot` to sweep `end`, and record the draws after the first `num_kept`.
+
+        Gives the records, or None if no draw was due, and the states at the last sweep that
+        recomputed the fit. Going on from those repeats the sweeps after it, unrecorded.
+        """
+        waiting, batches = deque(self.groups), list[_Batch]()
+        pool = ThreadPoolExecutor(self.num_threads)
+        running: dict[Future[int], _Batch] = {}
+
+        def submit(batch: _Batch) -> None:
+            running[pool.submit(batch.advance, schedule, end, self.key, self.data)] = batch
+
+        try:
+            while waiting or running:
+                # With spare chains in the queue, no thread idles and all finish at about one time.
+                while waiting and len(running) < 2 * self.num_threads:
+                    batches.append(self._start(waiting.popleft(), snapshot, num_kept))
+                    submit(batches[-1])
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    batch = running.pop(future)
+                    bar.update(future.result())
+                    if batch.overflowed:
+                        batch.layout = batch.layout.with_more_room()
+                        batch.program = self._compile(batch.layout)
+                    if batch.sweep < end or batch.num_kept < schedule.draws_by(end):
+                        submit(batch)
+                    else:
+                        batch.state = None
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+        def join(*parts: Any) -> Any:
+            if isinstance(parts[0], ForestDraws):
+                return ForestDraws.concatenate(parts)
+            return np.concatenate(parts).reshape(schedule.num_chains, -1, *parts[0].shape[1:])
+
+        chains = [chain for batch in batches for chain in zip(*batch.pieces, strict=True)]
+        pieces = [piece for chain in chains for piece in chain]
+        snapshots = [batch.snapshot for batch in batches if batch.snapshot]
+        return jax.tree.map(join, *pieces) if pieces else None, Snapshot.concatenate(snapshots)
 
 
 def run_chains(
@@ -115,43 +208,6 @@ def run_chains(
     Arrays come back with shape `(chain, draw, ...)`, and each forest as one `ForestDraws`,
     chain after chain.
     """
-    numbers = np.arange(schedule.num_chains, dtype=np.int32)
-    groups = [numbers] if vectorised else [np.asarray(number) for number in numbers]
-    num_threads = min(len(groups), joblib.cpu_count())
-    waiting, batches = deque(groups), list[_Batch]()
-    layout = Layout(vectorised, cores_are_busy=2 * num_threads > joblib.cpu_count())
-    program = compile_chunk(sampler, layout, key, groups[0], data)
-
-    total = schedule.num_chains * schedule.num_sweeps
-    bar = tqdm(total=total, unit="sweep", delay=PROGRESS_DELAY, disable=not progress, leave=False)
-    pool = ThreadPoolExecutor(num_threads)
-    running: dict[Future[int], _Batch] = {}
-    try:
-        while waiting or running:
-            # With spare chains in the queue, no thread idles and all finish at about one time.
-            while waiting and len(running) < 2 * num_threads:
-                group = waiting.popleft()
-                batch = _Batch(group, layout, program, start_chains(sampler, key, group, data))
-                batches.append(batch)
-                running[pool.submit(batch.advance, schedule, key, data)] = batch
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                batch = running.pop(future)
-                bar.update(future.result())
-                if batch.overflowed:
-                    batch.layout = batch.layout.with_more_room()
-                    batch.program = compile_chunk(sampler, batch.layout, key, batch.numbers, data)
-                if batch.num_kept < schedule.num_draws:
-                    running[pool.submit(batch.advance, schedule, key, data)] = batch
-                else:
-                    batch.state = None
-    finally:
-        pool.shutdown(cancel_futures=True)
-        bar.close()
-
-    def join(*parts: Any) -> Any:
-        if isinstance(parts[0], ForestDraws):
-            return ForestDraws.concatenate(parts)
-        return np.concatenate(parts).reshape(schedule.num_chains, -1, *parts[0].shape[1:])
-
-    chains = [chain for batch in batches for chain in zip(*batch.pieces, strict=True)]
-    return jax.tree.map(join, *(piece for chain in chains for piece in chain))
+    chains = Chains(sampler, key, data, schedule.num_chains, vectorised=vectorised)
+    with progress_bar(schedule.num_chains * schedule.num_sweeps, progress) as bar:
+        return chains.run(schedule, schedule.num_sweeps, bar)[0]

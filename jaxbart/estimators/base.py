@@ -1,14 +1,15 @@
 """What all estimators share: the settings of the forest and the chains, and their results."""
 
 import os
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,10 +17,14 @@ from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.driver import Schedule, run_chains
 from jaxbart.chains.padding import pad_columns
-from jaxbart.estimators import files
+from jaxbart.estimators import export, files
+from jaxbart.estimators.diagnostics import Diagnostics, diagnose
 from jaxbart.estimators.inputs import check_seed
-from jaxbart.estimators.limits import check_stored_trees
+from jaxbart.estimators.jobs import Job, make_key
+from jaxbart.estimators.limits import check_stored_trees, check_traces
 from jaxbart.estimators.posterior import Posterior
+from jaxbart.estimators.recording import STARTS, Draw
+from jaxbart.estimators.runs import SCALARS, Checkpoint, Run
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.tables import read_table
 from jaxbart.forest.arguments import check_choice, check_count, check_number
@@ -65,6 +70,20 @@ SHARED_PARAMETERS = """num_chains : int
     prior_only : bool
         Whether `fit` makes independent draws from the prior, for a prior predictive check. The
         data then only set the cutpoints and the scales.
+    start : {"roots", "prior"}
+        Whether chains start from single leaves or from draws of the prior. See also `fork`.
+    record : callable, optional
+        A JAX function from a `Draw` to a dict of arrays, which `records_` keeps for each draw.
+    keep_forests : bool
+        Without the forests, a study of many chains needs little memory, and cannot predict.
+    warm_start : bool
+        Whether `fit`, on the same data, goes on from the last fit up to a larger `num_draws`.
+    target_error : float, optional
+        `thin` doubles until the Monte Carlo error of f is at most this share of its posterior sd.
+    max_seconds : float, optional
+        Ends the run early, with fewer draws, and if need be a shorter warm-up.
+    checkpoint : path, optional
+        A file that is written every minute or sooner. If it exists, `fit` goes on from it.
     progress : bool
         Whether a run that takes over two seconds shows a progress bar.
     random_state : int, Generator or RandomState, optional
@@ -81,19 +100,19 @@ class _NoData:
 PRIOR_SAMPLER = Sampler(
     init=lambda key, model: sample_prior(key, model.prior, model.bins).forest,
     step=lambda key, _, model: sample_prior(key, model.prior, model.bins).forest,
-    record=lambda forest: forest,
+    record=lambda forest, _: forest,
 )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ForestEstimator(BaseEstimator, Generic[Fitted]):
+class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     """An estimator whose `fit` samples forests. `SHARED_PARAMETERS` describes the fields."""
 
     num_trees: int = 200
-    num_chains: int = 4
+    num_chains: int = 8
     num_warmup: int | str = "auto"
-    num_draws: int = 1000
-    thin: int = 1
+    num_draws: int = 500
+    thin: int = 2
     max_depth: int = DEFAULT_MAX_DEPTH
     depth_prior: str = "polynomial"
     split_prob: float | None = None
@@ -105,19 +124,41 @@ class ForestEstimator(BaseEstimator, Generic[Fitted]):
     concentration_decay: float = 1.0
     cutpoints: str | Sequence[ArrayLike] = "auto"
     prior_only: bool = False
+    start: str | Run = "roots"
+    record: Callable[[Draw], Mapping[str, Any]] | None = None
+    keep_forests: bool = True
+    warm_start: bool = False
+    target_error: float | None = None
+    max_seconds: float | None = None
+    checkpoint: str | os.PathLike[str] | None = None
     progress: bool = True
     random_state: Any = None
 
-    def _check_settings(self) -> np.random.Generator:
-        """Check the settings that `ForestPrior` and `SplitNet` do not, and start the randomness."""
+    def _check_settings(self) -> None:
+        """Check the settings that `ForestPrior` and `SplitNet` do not."""
         check_count("num_trees", self.num_trees, 1)
-        check_choice("sparse", self.sparse, (False, True))
-        check_stored_trees(self._schedule.num_kept * int(self.num_trees))
-        check_choice("prior_only", self.prior_only, (False, True))
-        check_choice("progress", self.progress, (False, True))
+        for name in "sparse", "prior_only", "keep_forests", "warm_start", "progress":
+            check_choice(name, getattr(self, name), (False, True))
+        self._check_storage(int(self.num_trees))
         if self.k is not None:
             check_number("k", self._resolve("k"), 1e-6, 1e6)
-        return check_seed(self.random_state)
+        if not isinstance(self.start, Run) and self.start != "fork":
+            check_choice("start", self.start, list(STARTS))
+        if self.target_error is not None:
+            check_number("target_error", self.target_error, 0, 1, self.max_seconds is not None)
+        if self.max_seconds is not None:
+            check_number("max_seconds", self.max_seconds, 0, np.inf)
+        if not (self.record is None or callable(self.record)):
+            raise ValueError(f"record must be a function of a draw; got {self.record!r}.")
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            raise ValueError(f"checkpoint must be a path; got {self.checkpoint!r}.")
+        check_seed(self.random_state)
+
+    def _check_storage(self, trees_per_draw: int, num_classes: int = 2) -> None:
+        num_kept = self._schedule.num_kept
+        if self.keep_forests or self.prior_only:
+            check_stored_trees(num_kept * trees_per_draw, num_classes)
+        check_traces(num_kept, num_classes)
 
     def _resolve(self, name: str) -> Any:
         value = getattr(self, name)
@@ -149,31 +190,31 @@ class ForestEstimator(BaseEstimator, Generic[Fitted]):
             **settings,
         )
 
-    def _run(
-        self,
-        generator: np.random.Generator,
-        sampler: Sampler,
-        model: Any,
-        schedule: Schedule | None = None,
-    ) -> Any:
-        seed = generator.integers(2**32, size=2, dtype=np.uint32)
-        key = jax.random.wrap_key_data(jax.device_put(seed), impl="threefry2x32")
-        schedule, vectorised = schedule or self._schedule, model.bins.accelerated
+    def _plan(self, *data: np.ndarray) -> Job:
+        """Decide where the chains start. `data` is all that the draws depend on."""
+        settings, earlier = self.get_params(), None
+        if self.prior_only:
+            settings |= {"start": "roots", "checkpoint": None}
+        elif self.warm_start and self.__sklearn_is_fitted__():
+            earlier = Checkpoint(self._posterior.forests, self._run)
+        return Job.create(settings, self._schedule, data, earlier)
+
+    def _draw_from_prior(
+        self, job: Job, prior: ForestPrior, net: SplitNet, per_draw: int = 1
+    ) -> ForestDraws:
+        bins, schedule = net.encode(np.empty((0, len(net.features)))), self._schedule
         return run_chains(
-            sampler,
-            key,
-            pad_columns(model),
-            schedule,
-            vectorised=vectorised,
+            PRIOR_SAMPLER,
+            make_key(job.generator),
+            pad_columns(_NoData(bins, prior)),
+            replace(schedule, num_warmup=0, num_draws=schedule.num_draws * per_draw, thin=1),
+            vectorised=bins.accelerated,
             progress=self.progress,
         )
 
-    def _draw_from_prior(
-        self, generator: np.random.Generator, prior: ForestPrior, net: SplitNet, per_draw: int = 1
-    ) -> ForestDraws:
-        bins, schedule = net.encode(np.empty((0, len(net.features)))), self._schedule
-        schedule = replace(schedule, num_warmup=0, num_draws=schedule.num_draws * per_draw, thin=1)
-        return self._run(generator, PRIOR_SAMPLER, _NoData(bins, prior), schedule)
+    def _encoder(self, schema: Schema, net: SplitNet) -> Callable[[Any], Bins]:
+        name = type(self).__name__
+        return lambda X: net.encode(schema.to_matrix(read_table(X), name))
 
     def _adopt(self, posterior: Fitted) -> Self:
         features = posterior.schema.features
@@ -189,6 +230,12 @@ class ForestEstimator(BaseEstimator, Generic[Fitted]):
         check_is_fitted(self)
         return self._posterior
 
+    @property
+    def _run(self) -> Run:
+        if self._fitted.state is None:
+            raise ValueError("This model has no chains: its draws are from the prior.")
+        return self._fitted.state
+
     def _read_rows(self, X: Any) -> np.ndarray:
         return self._fitted.schema.to_matrix(read_table(X), type(self).__name__)
 
@@ -202,12 +249,74 @@ class ForestEstimator(BaseEstimator, Generic[Fitted]):
         """The share of draws that split on each feature, of shape `(feature,)`."""
         return self._fitted.inclusion_probabilities()
 
+    @property
+    def traces_(self) -> dict[str, np.ndarray]:
+        """Draws of a regressor's "sigma", the "log_likelihood", and "f" at 32 training rows."""
+        run = self._run
+        return {name: run.trace(name) for name in (*SCALARS, "f") if name in run.traces}
+
+    @property
+    def records_(self) -> dict[str, np.ndarray]:
+        """What `record` gave, each of shape `(chain, draw, ...)`."""
+        return dict(self._run.records)
+
+    @property
+    def sweeps_(self) -> np.ndarray:
+        """The number of sweeps that a chain had made at each of its draws."""
+        run = self._run
+        return run.num_warmup + run.thin * np.arange(1, run.shape[1] + 1)
+
+    @abstractmethod
+    def _f(self, X: Any) -> np.ndarray:
+        """Give the draws of f at `X`, on the scale of `traces_`."""
+
+    def diagnostics(self, X: Any = None, *, show: bool = True) -> Diagnostics:
+        """Print how well the chains agree, with a verdict, and return the figures.
+
+        Parameters
+        ----------
+        X : array_like or table, optional
+            The rows at which f is judged; by default those of `traces_`.
+        show : bool
+            Whether to print.
+        """
+        run = self._run
+        f = run.trace("f") if X is None else self._f(X)
+        report = diagnose(run, self._posterior.forests, f, run.recipe["max_depth"])
+        if show:
+            print(report)
+        return report
+
+    def to_arviz(self, X: Any = None, y: Any = None, **row_arguments: Any) -> Any:
+        """Give the draws to ArviZ: sigma, f at the rows of `traces_`, and `records_`.
+
+        With the training rows, and any `sample_weight` or `offset`, the result also holds the
+        pointwise log-likelihood that `arviz.loo` needs.
+        """
+        posterior = self.traces_
+        groups = {"sample_stats": {"total_log_likelihood": posterior.pop("log_likelihood")}}
+        groups["posterior"] = posterior | self.records_
+        if X is not None:
+            groups["log_likelihood"] = {"y": self.log_likelihood(X, y, **row_arguments)}
+        return export.to_arviz(groups, getattr(self, "classes_", None))
+
+    @abstractmethod
+    def log_likelihood(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> np.ndarray:
+        """Give the `(chain, draw, row)` log-likelihood of each row."""
+
+    def fork(self, copies: int = 1, **settings: Any) -> Self:
+        """Give an unfitted estimator, with `copies` chains that start where each of these ended.
+
+        Fit it on the same data. `settings` may change the chains, but not the priors.
+        """
+        check_count("copies", copies, 1)
+        run = self._run
+        forked = {"start": run, "num_chains": copies * run.shape[0], "checkpoint": None}
+        return clone(self).set_params(**forked | settings)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `jaxbart.load` opens. It holds no rows."""
-        posterior, settings = self._fitted, self.get_params()
-        if isinstance(self.random_state, np.random.Generator | np.random.RandomState):
-            settings["random_state"] = None  # It has moved on, and would not repeat the fit.
-        files.write(path, settings, posterior)
+        files.write(path, self.get_params(), self._fitted)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_posterior")

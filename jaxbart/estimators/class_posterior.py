@@ -1,6 +1,7 @@
 """The draws of a classifier, and their summaries as probabilities."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jax.scipy.special import erfc
 
 from jaxbart.estimators.posterior import Posterior, central_quantiles
 from jaxbart.forest.bins import Bins
+from jaxbart.forest.tails import log_below
 
 
 @jax.jit
@@ -26,6 +28,15 @@ def _mean_probabilities(sums: Array, offsets: Array) -> Array:
     return jnp.mean(_probabilities(sums, offsets), axis=0)
 
 
+@jax.jit
+def _log_probabilities(sums: Array, labels: Array, offsets: Array) -> Array:
+    """Give `(draw, row)` logs, which stay finite where a probability would round to 0."""
+    scores = sums.reshape(-1, len(offsets), sums.shape[-1]) + offsets[:, None]
+    if len(offsets) == 1:
+        return log_below(jnp.where(labels == 1, scores[:, 0], -scores[:, 0]))
+    return jnp.take_along_axis(jax.nn.log_softmax(scores, axis=1), labels[None, None], 1)[:, 0]
+
+
 @dataclass(frozen=True)
 class ClassPosterior(Posterior):
     """Each draw has a forest per entry of `offsets`: one for probit, and one a class for logit."""
@@ -38,6 +49,8 @@ class ClassPosterior(Posterior):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        if self.state:
+            return self.state.shape
         return self.num_chains, len(self.forests) // (self.num_chains * self.forests_per_draw)
 
     @property
@@ -61,6 +74,11 @@ class ClassPosterior(Posterior):
         )
         draws /= draws.sum(axis=2, keepdims=True)
         return draws.swapaxes(2, 3)
+
+    def log_probabilities(self, bins: Bins, labels: np.ndarray) -> np.ndarray:
+        """Give `(chain, draw, row)` draws for the numbered class of each row."""
+        summary = partial(_log_probabilities, offsets=self.offsets)
+        return self._all_draws(bins, 1, summary, labels.astype(np.int32))[:, :, 0]
 
     def interval(self, bins: Bins, level: float) -> np.ndarray:
         """Give `(row, class, 2)` intervals."""

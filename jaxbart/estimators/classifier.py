@@ -1,7 +1,6 @@
 """The scikit-learn estimator for classification."""
 
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, Self
 
 import jax
@@ -10,13 +9,12 @@ from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import ClassifierMixin
 
-from jaxbart.chains.chunks import Sampler
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
 from jaxbart.estimators.calibration import class_level_scores
 from jaxbart.estimators.class_posterior import ClassPosterior
-from jaxbart.estimators.inputs import check_repeats
+from jaxbart.estimators.inputs import check_repeats, check_weights, refuse_rows
 from jaxbart.estimators.labels import check_labels
-from jaxbart.estimators.limits import check_stored_trees, check_table_size
+from jaxbart.estimators.limits import check_table_size
 from jaxbart.estimators.pooling import pool_rows
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.tables import read_table
@@ -26,8 +24,6 @@ from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.splitnet import SplitNet
 from jaxbart.models import classification as models
 
-PROBIT = Sampler(models.init_probit, models.step_probit, attrgetter("forest"))
-LOGIT = Sampler(models.init_logit, models.step_logit, attrgetter("forest"))
 PROBIT_REACH = 3.0
 LOGIT_REACH = 5.0  # Log odds are about 1.7 times the probit.
 MOST_REPEATS = 10  # Probit pays for every repeat of a row, so past this mean weight, take logit.
@@ -95,7 +91,8 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         -------
         self
         """
-        generator, table = self._check_settings(), read_table(X)
+        self._check_settings()
+        table = read_table(X)
         y = check_labels(y, table.num_rows)
         rows, weights = check_repeats(sample_weight, table.num_rows)
         classes, y = np.unique(y[rows], return_inverse=True)
@@ -107,23 +104,30 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         is_probit = self._choose_link(len(classes), weights) == "probit"
         offsets = self._offsets(np.bincount(y, weights), is_probit)
         num_trees = int(self.num_trees) if is_probit else -(-int(self.num_trees) // 2)
-        check_stored_trees(self._schedule.num_kept * num_trees * len(offsets), len(classes))
+        self._check_storage(num_trees * len(offsets), len(classes))
 
         schema, X = Schema.learn(table, rows)
+        job = self._plan(X, y, weights)
         net = SplitNet.from_data(X, self.cutpoints, class_level_scores(X, schema, y, weights))
         reach, leaves = (
             (PROBIT_REACH, "gaussian") if is_probit else (LOGIT_REACH / 2**0.5, "log-gamma")
         )
         prior = self._forest_prior(schema, net, reach, leaves, num_trees=num_trees)
         if self.prior_only:
-            forests = self._draw_from_prior(generator, prior, net, len(offsets))
+            forests, run = self._draw_from_prior(job, prior, net, len(offsets)), None
         else:
             amounts = (weights * (y == label) for label in range(len(classes)))
             bins, counts = pool_rows(net.encode(X), *amounts)
             model = (_probit if is_probit else _logit)(bins, prior, counts, offsets)
-            forests = self._run(generator, PROBIT if is_probit else LOGIT, model)
+            gibbs, live = (
+                models.PROBIT if is_probit else models.LOGIT,
+                np.asarray(model.bins.codes)[0],
+            )
+            forests, run = job.sample(
+                gibbs, model, np.flatnonzero(live), self._encoder(schema, net)
+            )
         return self._adopt(
-            ClassPosterior(schema, net, forests, classes, offsets, int(self.num_chains))
+            ClassPosterior(schema, net, forests, classes, offsets, int(self.num_chains), state=run)
         )
 
     def _choose_link(self, num_classes: int, weights: np.ndarray) -> str:
@@ -174,6 +178,23 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
     def predict_draws(self, X: Any) -> np.ndarray:
         """Give `(chain, draw, row, class)` draws of the probabilities."""
         return self._fitted.draws(self._encode(X))
+
+    def _f(self, X: Any) -> np.ndarray:
+        draws = self.predict_draws(X)
+        return draws[..., 1] if len(self.classes_) == 2 else draws
+
+    def log_likelihood(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Give the `(chain, draw, row)` log probability of each label, times its weight."""
+        bins = self._encode(X)
+        y, weights = check_labels(y, bins.num_rows), check_weights(sample_weight, bins.num_rows)
+        known = {label: index for index, label in enumerate(self.classes_.tolist())}
+        labels = np.array([known.get(label, -1) for label in y.tolist()])
+        refuse_rows("y holds a class that the fit never saw", (labels < 0) & (weights > 0))
+        terms = self._posterior.log_probabilities(bins, labels.clip(0))
+        terms *= weights
+        return terms
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Give `(row, class, 2)` central intervals, each of which has probability `level`."""

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
-from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.prediction import Predictor
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
 from jaxbart.estimators.density_posterior import DensityPosterior
 from jaxbart.estimators.domain import Domain, cut_box, find_bounds
-from jaxbart.estimators.inputs import check_repeats, check_seed
+from jaxbart.estimators.inputs import check_repeats, check_seed, check_weights
 from jaxbart.estimators.integration import Integrator
 from jaxbart.estimators.limits import DENSITY_FEATURE_LIMIT, ROW_LIMIT, check_table_size
 from jaxbart.estimators.quadrature import Proposal, count_cells
@@ -23,7 +22,6 @@ from jaxbart.forest.arguments import check_count, check_number
 from jaxbart.forest.splitnet import NUM_CUTS, SplitNet
 from jaxbart.models import density
 
-SAMPLER = Sampler(density.init, density.step, density.record)
 REACH = 5.0
 NODES_PER_ROW, LEAST_NODES = 10, 2**14
 LEAST_EXACT_CUTS = 63  # With fewer per feature, exact cells would blur the density's jumps.
@@ -72,7 +70,7 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
     bounds: Any = None
     num_nodes: int | None = None
     num_trees: int = 50
-    num_draws: int = 250
+    num_draws: int = 125
     thin: int = 4
     k: float | None = 2.0
 
@@ -91,31 +89,36 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         -------
         self
         """
-        generator, table = self._check_settings(), read_table(X)
+        self._check_settings()
+        table = read_table(X)
         check_count("The number of features", table.num_columns, 1, DENSITY_FEATURE_LIMIT)
         rows, weights = check_repeats(sample_weight, table.num_rows)
         num_nodes = self._count_nodes(len(weights))
         schema, X = Schema.learn(table, rows)
+        job = self._plan(X, weights)
         net, domain = self._divide_box(X, schema, weights, num_nodes)
         prior = self._forest_prior(schema, net, REACH, "log-gamma")
         proposal = None
         if count_cells(domain.volumes) > num_nodes:
-            proposal = Proposal.create(generator, domain.volumes, domain.cells(X), weights)
+            proposal = Proposal.create(job.generator, domain.volumes, domain.cells(X), weights)
 
         integrator = Integrator(net, domain, proposal, num_nodes)
         if self.prior_only:
-            forests = self._draw_from_prior(generator, prior, net)
+            forests, run = self._draw_from_prior(job, prior, net), None
         else:
-            model = integrator.model(generator, prior, X, weights)
-            forests, log_rates = self._run(generator, SAMPLER, model)
-        log_integrals, error = integrator.log_integrals(generator, Predictor(forests))
-        if proposal and not self.prior_only:
-            expected_count = np.exp(np.median(log_rates.ravel() + log_integrals))
-            _warn_of_missed_mass(weights.sum(), expected_count, num_nodes)
-        log_integrals = log_integrals.reshape(self.num_chains, -1)
-        return self._adopt(
-            DensityPosterior(schema, net, forests, domain, proposal, log_integrals, error)
-        )
+            model = integrator.model(job.generator, prior, X, weights)
+            units = {"log_likelihood": (weights @ domain.log_flat_density(X), 1)}
+            observed, encode = np.flatnonzero(np.asarray(model.counts)), self._encoder(schema, net)
+            forests, run = job.sample(density.DENSITY, model, observed, encode, units)
+
+        log_integrals, error = np.zeros(0), np.nan
+        if len(forests):
+            log_integrals, error = integrator.log_integrals(job.generator, Predictor(forests))
+            if proposal and run:
+                expected_count = np.exp(np.median(run.trace("log_rate").ravel() + log_integrals))
+                _warn_of_missed_mass(weights.sum(), expected_count, num_nodes)
+        fields = domain, proposal, log_integrals.reshape(self.num_chains, -1), error
+        return self._adopt(DensityPosterior(schema, net, forests, *fields, state=run))
 
     def _count_nodes(self, num_rows: int) -> int:
         count = self.num_nodes
@@ -160,7 +163,21 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
 
     def predict_draws(self, X: Any) -> np.ndarray:
         """Give `(chain, draw, row)` draws of the density."""
-        return self._fitted.draws(self._read_rows(X))
+        logs = self._fitted.log_draws(self._read_rows(X))
+        return np.exp(logs, out=logs)
+
+    def _f(self, X: Any) -> np.ndarray:
+        return self._fitted.log_ratios(self._read_rows(X))
+
+    def log_likelihood(
+        self, X: Any, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Give the `(chain, draw, row)` log density of each row, times its weight."""
+        terms = self._fitted.log_draws(self._read_rows(X))
+        weights = check_weights(sample_weight, terms.shape[2])
+        terms[..., weights == 0] = 0
+        terms *= weights
+        return terms
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Give a `(row, 2)` band for the density, with probability `level` at each row."""

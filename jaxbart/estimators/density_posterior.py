@@ -48,11 +48,15 @@ class DensityPosterior(Posterior):
         """Give the `(row,)` logs of the posterior mean density."""
         return self._log_mean_ratio(X) + self.domain.log_flat_density(X)
 
-    def draws(self, X: np.ndarray) -> np.ndarray:
-        """Give `(chain, draw, row)` draws of the density."""
-        logs = self._all_draws(self.net.encode(X), 1, self._log_ratios)[:, :, 0]
+    def log_ratios(self, X: np.ndarray) -> np.ndarray:
+        """Give `(chain, draw, row)` logs of the density over the flat one."""
+        return self._all_draws(self.net.encode(X), 1, self._log_ratios)[:, :, 0]
+
+    def log_draws(self, X: np.ndarray) -> np.ndarray:
+        """Give `(chain, draw, row)` logs of the density."""
+        logs = self.log_ratios(X)
         logs += self.domain.log_flat_density(X)
-        return np.exp(logs, out=logs)
+        return logs
 
     def interval(self, X: np.ndarray, level: float) -> np.ndarray:
         """Give `(row, 2)` intervals for the density."""

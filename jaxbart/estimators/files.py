@@ -6,43 +6,36 @@ import os
 import uuid
 import zipfile
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import MISSING, asdict, fields, is_dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 import numpy as np
 
 from jaxbart.estimators.cells import measure
 from jaxbart.estimators.posterior import Posterior
+from jaxbart.estimators.runs import Checkpoint, Run
 from jaxbart.estimators.schema import Feature, Schema
 from jaxbart.forest.splitnet import FeatureNet, SplitNet
 
 FORMAT, VERSION = "jaxbart", 1
 
+Content = TypeVar("Content", bound=Posterior | Checkpoint)
 
-def write(path: str | os.PathLike[str], settings: dict[str, Any], posterior: Posterior) -> None:
+
+def write(
+    path: str | os.PathLike[str], settings: dict[str, Any], content: Posterior | Checkpoint
+) -> None:
     """Write beside `path` and then rename, so that a failure leaves an earlier file whole."""
-    parts = dict(_list_parts(posterior))
-    is_array = {name: isinstance(x, np.ndarray) and x.dtype != object for name, x in parts.items()}
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "estimator": posterior.estimator,
-        "settings": settings,
-        "schema": asdict(posterior.schema),
-        **{name: part for name, part in parts.items() if not is_array[name]},
-    }
-    text = json.dumps(_plain(header))
-    nets = posterior.net.features
+    parts: dict[str, Any] = {"format": FORMAT, "version": VERSION, "estimator": content.estimator}
+    parts |= {"settings": plain_settings(settings), **dict(_list_parts(content, ""))}
     arrays: dict[str, Any] = {
-        "header": np.frombuffer(text.encode(), np.uint8),
-        "net/shapes": np.array([net.codes.shape for net in nets]),
-        "net/cutpoints": np.concatenate([net.cutpoints for net in nets]),
-        "net/codes": np.concatenate([net.codes.ravel() for net in nets]).astype(np.uint32),
-        **{name: part for name, part in parts.items() if is_array[name]},
+        name: x for name, x in parts.items() if isinstance(x, np.ndarray) and x.dtype != object
     }
+    header = _plain({name: part for name, part in parts.items() if name not in arrays})
+    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     path = Path(path).resolve()
     draft = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -57,13 +50,40 @@ def write(path: str | os.PathLike[str], settings: dict[str, Any], posterior: Pos
         draft.unlink(missing_ok=True)
 
 
-def _list_parts(whole: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for field in fields(whole):
-        part = getattr(whole, field.name)
-        if not is_dataclass(part):
-            yield prefix + field.name, part
-        elif not isinstance(part, Schema | SplitNet):
-            yield from _list_parts(part, f"{prefix}{field.name}/")
+def _list_parts(whole: Any, name: str, kind: Any = None) -> Iterator[tuple[str, Any]]:
+    if isinstance(whole, Schema):
+        yield name, asdict(whole)
+    elif isinstance(whole, SplitNet):
+        nets = whole.features
+        yield "net/shapes", np.array([net.codes.shape for net in nets])
+        yield "net/cutpoints", np.concatenate([net.cutpoints for net in nets])
+        yield "net/codes", np.concatenate([net.codes.ravel() for net in nets]).astype(np.uint32)
+    elif is_dataclass(whole):
+        for field in fields(whole):
+            path = f"{name}/{field.name}".lstrip("/")
+            yield from _list_parts(getattr(whole, field.name), path, field.type)
+    elif _holds_parts(kind):
+        yield name, list(whole)
+        for index, part in enumerate(whole.values()):
+            yield from _list_parts(part, f"{name}/{index}")
+    else:
+        yield name, whole
+
+
+def _holds_parts(kind: Any) -> bool:
+    """Say whether a field is a dict of arrays or of dataclasses, and not of plain values."""
+    return get_origin(kind) is dict and get_args(kind)[1] is not Any
+
+
+def plain_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Put an estimator's settings into JSON's types, less those that a file cannot hold."""
+    settings = settings.copy()
+    if isinstance(settings.get("random_state"), np.random.Generator | np.random.RandomState):
+        settings["random_state"] = None  # It has moved on, and would not repeat the fit.
+    if isinstance(settings.get("start"), Run):
+        settings["start"] = "fork"
+    # A file from elsewhere must not choose where a later fit writes.
+    return _plain({k: x for k, x in settings.items() if k not in ("record", "checkpoint")})
 
 
 def _plain(value: Any) -> Any:
@@ -80,9 +100,9 @@ def _plain(value: Any) -> Any:
 
 
 def read(
-    path: str | os.PathLike[str], kinds: Iterable[type[Posterior]]
-) -> tuple[dict[str, Any], Posterior]:
-    """Give the settings, and the posterior as one of `kinds`. No stored code is run."""
+    path: str | os.PathLike[str], kinds: Iterable[type[Content]]
+) -> tuple[dict[str, Any], Content]:
+    """Give the settings, and the content as one of `kinds`. No stored code is run."""
     by_name = {kind.estimator: kind for kind in kinds}
     with open(path, "rb") as file:
         try:
@@ -92,7 +112,8 @@ def read(
                     raise ValueError(f"its format is {header['format']!r}")
                 version, name = header["version"], header["estimator"]
                 if version <= VERSION and name in by_name:
-                    return header["settings"], _posterior(by_name[name], header, arrays)
+                    assemble: Any = _posterior if name != Checkpoint.estimator else _assemble
+                    return header["settings"], assemble(by_name[name], header, arrays)
         except (
             zipfile.BadZipFile,
             LookupError,
@@ -105,6 +126,10 @@ def read(
             raise ValueError(
                 f"{path} is not a saved jaxbart model, or is truncated or damaged ({error})."
             ) from error
+    if version <= VERSION and name == Checkpoint.estimator:
+        raise ValueError(f"{path} is a checkpoint. Repeat the fit that wrote it, and it goes on.")
+    if version <= VERSION and Checkpoint.estimator in by_name:
+        raise ValueError(f"{path} holds a saved {name}. Give checkpoint a path of its own.")
     raise ValueError(
         f"{path} holds a {name} in format version {version}, and this jaxbart reads "
         f"{', '.join(by_name)} up to version {VERSION}. Upgrade jaxbart to open this newer file."
@@ -119,7 +144,7 @@ def _posterior(kind: type[Posterior], header: dict[str, Any], arrays: Any) -> Po
     codes = np.split(arrays["net/codes"].astype(int), np.cumsum(shapes[:-1].prod(axis=1)))
     net = SplitNet(tuple(map(FeatureNet, cutpoints, map(np.reshape, codes, shapes))))
     known = {"schema": Schema(features, header["schema"]["is_named"]), "net": net}
-    posterior: Posterior = _assemble(kind, "", header | known, arrays)
+    posterior: Posterior = _assemble(kind, header | known, arrays)
     forests = posterior.forests
     num_splits = {
         len(forests.cut),
@@ -130,7 +155,7 @@ def _posterior(kind: type[Posterior], header: dict[str, Any], arrays: Any) -> Po
     if (
         len(num_splits) > 1
         or len(features) != len(shapes)
-        or math.prod(posterior.shape) * posterior.forests_per_draw != len(forests)
+        or math.prod(posterior.shape) * posterior.forests_per_draw != len(forests) > 0
         or len(forests.is_split) != len(forests.cut) + len(forests.value)
         or np.any(forests.column >= len(net.num_cuts))
     ):
@@ -138,17 +163,20 @@ def _posterior(kind: type[Posterior], header: dict[str, Any], arrays: Any) -> Po
     return posterior
 
 
-def _assemble(kind: Any, prefix: str, header: dict[str, Any], arrays: Any) -> Any:
-    """Undo `_list_parts`."""
-    parts = []
+def _assemble(kind: Any, header: dict[str, Any], arrays: Any, name: str = "") -> Any:
+    """Undo `_list_parts`. A part with a default may be absent."""
+    if _holds_parts(kind):
+        inner, keys = get_args(kind)[1], enumerate(header[name])
+        return {key: _assemble(inner, header, arrays, f"{name}/{index}") for index, key in keys}
+    kind = (*get_args(kind), kind)[0]
+    if name in header:
+        return np.array(header[name], object) if kind is np.ndarray else header[name]
+    if not is_dataclass(kind):
+        return arrays[name]
+    parts, stored = {}, {key.split("/")[0] for key in (*header, *arrays)}
     for field in fields(kind):
-        name, part_kind = prefix + field.name, (*get_args(field.type), field.type)[0]
-        if name in header:
-            parts.append(
-                np.array(header[name], object) if part_kind is np.ndarray else header[name]
-            )
-        elif is_dataclass(part_kind):
-            parts.append(_assemble(part_kind, name + "/", header, arrays))
-        else:
-            parts.append(arrays[name])
-    return kind(*parts)
+        if field.default is MISSING or field.name in stored:
+            path = f"{name}/{field.name}".lstrip("/")
+            parts[field.name] = _assemble(field.type, header, arrays, path)
+    make: Any = kind
+    return make(**parts)

@@ -9,6 +9,7 @@ REPEAT_LIMIT = 1e10  # The sum of weights that count observations.
 LEVEL_LIMIT = 10**5
 STORED_TREE_LIMIT = 2 * 10**8  # Their splits are numbered in int32.
 BYTES_PER_STORED_TREE = 32  # About 16, and as much again while the chunks are joined.
+BYTES_PER_TRACE = 400  # Of one draw and class, likewise.
 
 
 def check_table_size(num_rows: int, num_features: int, name: str = "X") -> None:
@@ -30,6 +31,12 @@ def check_stored_trees(num_trees: int, num_classes: int = 2) -> None:
     if num_trees > STORED_TREE_LIMIT:
         raise ValueError(f"{what} passes the limit of {STORED_TREE_LIMIT:,}. {remedy}")
     check_memory(BYTES_PER_STORED_TREE * num_trees, what, remedy)
+
+
+def check_traces(num_draws: int, num_classes: int) -> None:
+    """Refuse to keep more draws than there is room to trace."""
+    size = BYTES_PER_TRACE * num_draws * (num_classes if num_classes > 2 else 1)
+    check_memory(size, f"Tracing {num_draws:,} draws", "Lower num_draws, and raise thin.")
 
 
 def check_memory(num_bytes: int, what: str, remedy: str) -> None:

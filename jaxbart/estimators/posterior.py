@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ import numpy as np
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.prediction import Predictor
 from jaxbart.estimators.limits import check_memory
+from jaxbart.estimators.runs import Run
 from jaxbart.estimators.schema import Schema
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.splitnet import SplitNet
@@ -19,13 +20,17 @@ from jaxbart.forest.splitnet import SplitNet
 
 @dataclass(frozen=True)
 class Posterior(ABC):
-    """Drawn forests, chain after chain and draw after draw, and how to read rows for them."""
+    """Drawn forests, chain after chain and draw after draw, and how to read rows for them.
+
+    Draws from the prior have no `state`, and a study may have kept no forests.
+    """
 
     estimator: ClassVar[str]
 
     schema: Schema
     net: SplitNet
     forests: ForestDraws
+    state: Run | None = field(default=None, kw_only=True)
 
     @property
     @abstractmethod
@@ -37,12 +42,23 @@ class Posterior(ABC):
         """The number of forests that make up one draw."""
         return 1
 
+    @property
+    def _kept_forests(self) -> ForestDraws:
+        if not len(self.forests):
+            raise ValueError(
+                "This fit dropped its forests. Its results are in traces_ and records_; to "
+                "predict or count splits, fit with keep_forests=True."
+            )
+        return self.forests
+
     @cached_property
     def predictor(self) -> Predictor:
         """The forests, arranged for new rows."""
-        return Predictor(self.forests)
+        return Predictor(self._kept_forests)
 
-    def _all_draws(self, bins: Bins, per_draw: int, transform: Callable[..., Any]) -> np.ndarray:
+    def _all_draws(
+        self, bins: Bins, per_draw: int, transform: Callable[..., Any], *rows: np.ndarray
+    ) -> np.ndarray:
         """Give `(chain, draw, per_draw, row)` results of `transform` on `(forest, row)` sums."""
         size = math.prod(self.shape) * per_draw
         check_memory(
@@ -50,11 +66,12 @@ class Posterior(ABC):
             f"An array of {size:,} draws at {bins.num_rows:,} rows",
             "Pass fewer rows at a time, or use the means and intervals, which stream.",
         )
-        return self.predictor.summarise(bins, size, transform).reshape(*self.shape, per_draw, -1)
+        draws = self.predictor.summarise(bins, size, transform, *rows)
+        return draws.reshape(*self.shape, per_draw, -1)
 
     def _draw_and_feature(self) -> np.ndarray:
         """Give each stored split's index in a flat `(chain, draw, feature)` array."""
-        draw = self.forests.forest_of_split // self.forests_per_draw
+        draw = self._kept_forests.forest_of_split // self.forests_per_draw
         return draw * len(self.net.features) + self.net.feature_of_column[self.forests.column]
 
     def split_counts(self) -> np.ndarray:

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 from sklearn.base import RegressorMixin
 
-from jaxbart.chains.chunks import Sampler
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
 from jaxbart.estimators.calibration import (
     LEAST_SIGMA,
@@ -20,6 +20,7 @@ from jaxbart.estimators.inputs import (
     check_noise_scale,
     check_seed,
     check_vector,
+    check_weights,
     require_outcome,
     rows_with_weight,
 )
@@ -31,8 +32,6 @@ from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ADDITIVE_LEAVES
 from jaxbart.forest.splitnet import SplitNet
 from jaxbart.models import regression
-
-SAMPLER = Sampler(regression.init, regression.step, regression.record)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -82,7 +81,7 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
     >>> model.predict([[0.9, 0.5, 0.5]]).round()
     array([5.])
     >>> model.predict_draws(X).shape
-    (4, 100, 200)
+    (8, 100, 200)
     """
 
     leaves: str = "gaussian"
@@ -117,13 +116,15 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         -------
         self
         """
-        generator, table = self._check_settings(), read_table(X)
+        self._check_settings()
+        table = read_table(X)
         require_outcome(y)
         y = check_vector("y", y, table.num_rows)
         rows, weights = rows_with_weight(sample_weight, table.num_rows)
         if offset is not None:
             y = y - check_vector("offset", offset, table.num_rows)
         schema, X = Schema.learn(table, rows)
+        job = self._plan(X, y[rows], weights)
         units = Units.create(y[rows], weights, self.offset, self.sigma)
         target, weights = (y[rows] - units.offset) / units.spread, weights / units.weight
 
@@ -133,20 +134,27 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         prior = self._forest_prior(schema, net, 1 / 2, self.leaves, leaf_bound=bound)
         noise = self._noise_prior(guess, units)
         if self.prior_only:
-            forests = self._draw_from_prior(generator, prior, net)
-            variance = sample_noise_prior(generator, noise, (self.num_chains, self.num_draws))
+            forests, run = self._draw_from_prior(job, prior, net), None
+            shape = self.num_chains, self.num_draws
+            sigma = np.sqrt(sample_noise_prior(job.generator, noise, shape)) * units.sigma
         else:
             model = regression.Regression.padded(net.encode(X), target, weights, prior, noise)
-            forests, variance = self._run(generator, SAMPLER, model)
-        sigma = np.sqrt(variance, dtype=np.float64) * units.sigma
+            forests, run = job.sample(
+                regression.REGRESSION,
+                model,
+                np.arange(len(X)),
+                self._encoder(schema, net),
+                units.of_traces(weights),
+            )
+            sigma = run.trace("sigma")
         if self.sigma is not None:
             sigma[:] = self.sigma
         elif self.sigma_bounds is not None:
             sigma = sigma.clip(*np.asarray(self.sigma_bounds))  # Float32 rounded the bounds.
         scalars = units.offset, units.spread, offset is not None
-        return self._adopt(RegressionPosterior(schema, net, forests, sigma, *scalars))
+        return self._adopt(RegressionPosterior(schema, net, forests, sigma, *scalars, state=run))
 
-    def _check_settings(self) -> np.random.Generator:
+    def _check_settings(self) -> None:
         check_choice("leaves", self.leaves, ADDITIVE_LEAVES)
         check_number("sigma_df", self.sigma_df, 0, 1e15)
         check_number("sigma_quantile", self.sigma_quantile, 0, 1)
@@ -162,7 +170,7 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
             low, high = np.array(self.sigma_bounds, object)
             check_number("The low end of sigma_bounds", low, 0, np.inf, closed=True)
             check_number("The high end of sigma_bounds", high, low, np.inf)
-        return super()._check_settings()
+        super()._check_settings()
 
     def _noise_prior(self, guess: float, units: Units) -> regression.NoisePrior:
         bounds, least = None, LEAST_SIGMA / 1e3
@@ -214,6 +222,29 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         """Give `(chain, draw, row)` draws of the mean function; arguments as for `predict`."""
         bins, offsets = self._new_rows(X, offset)
         return self._posterior.draws(bins, offsets)
+
+    def _f(self, X: Any) -> np.ndarray:
+        return self.predict_draws(X, offset=0.0)
+
+    def log_likelihood(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """Give the `(chain, draw, row)` log density of each `y`; arguments as for `fit`."""
+        require_outcome(y)
+        terms = self.predict_draws(X, offset=offset)
+        y, weights = (
+            check_vector("y", y, terms.shape[2]),
+            check_weights(sample_weight, terms.shape[2]),
+        )
+        for of_chain, sigma in zip(terms, self._posterior.sigma, strict=True):
+            sd = np.outer(sigma, np.where(weights > 0, weights, 1) ** -0.5)
+            of_chain[:] = np.where(weights > 0, stats.norm.logpdf(y, of_chain, sd), 0)
+        return terms
 
     def predict_interval(
         self,

@@ -15,6 +15,7 @@ from jaxbart.forest.variates import log_gamma_variates, to_normal, to_uniform, t
 
 WIDTH = 8  # The five candidate leaves of a site, and three spare: a CPU vectorises only over eight.
 SIDE = 0, 0, 1, 0, 1, 0, 0, 0  # Candidates on one side are never drawn together.
+RECOIL = 0.8  # A normal leaf that stays is redrawn with minus this correlation (Adler 1981).
 
 # What log Gamma(x) has beyond Stirling's formula, times x, as a polynomial in 1 / x <= 1.
 STIRLING = np.polynomial.Chebyshev.interpolate(
@@ -41,8 +42,11 @@ class Leaves(Protocol):
     def log_density(self, mean_energy: Array) -> Array:
         """Give the mean log density of leaves, up to terms that are free of the precision."""
 
-    def randomness(self, key: Array, num_trees: int) -> Array:
-        """Draw what `weigh` needs, as `(tree, ..., WIDTH)`, ahead of the loop over trees."""
+    def randomness(self, key: Array, is_current: Array) -> Array:
+        """Draw what `weigh` needs, as `(tree, ..., WIDTH)`, ahead of the loop over trees.
+
+        `is_current` is `(tree, WIDTH)`, and marks the candidates that are leaves now.
+        """
 
     def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:
         """Integrate the candidates over the prior, and draw each from its conditional posterior.
@@ -72,16 +76,19 @@ class GaussianLeaves:
     def log_density(self, mean_energy: Array) -> Array:
         return jnp.log(self.precision) / 2 - self.precision * mean_energy
 
-    def randomness(self, key: Array, num_trees: int) -> Array:
-        return _shared(jax.random.normal(key, (num_trees, 2), jnp.float32))
+    def randomness(self, key: Array, is_current: Array) -> Array:
+        # Overshooting the mean moves weight between overlapping leaves in fewer sweeps.
+        normals = _shared(jax.random.normal(key, (len(is_current), 2), jnp.float32))
+        recoil = jnp.float32(RECOIL) * is_current
+        return jnp.stack([1 + recoil, normals * jnp.sqrt(1 - recoil**2)], axis=1)
 
     def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:
         precision, shrinkage = sums.weight + self.precision, value * self.precision
         from_data = sums.total / precision * (sums.total / 2 - shrinkage)
         from_prior = sums.weight / precision * shrinkage * value / 2
         evidence = from_data - from_prior - jnp.log(precision / self.precision) / 2
-        pull = sums.total - shrinkage
-        return evidence, value + (pull + randomness * jnp.sqrt(precision)) / precision
+        pull, noise = randomness[0] * (sums.total - shrinkage), randomness[1] * jnp.sqrt(precision)
+        return evidence, value + (pull + noise) / precision
 
 
 def _two_uniforms(key: Array, num_trees: int) -> Array:
@@ -107,8 +114,8 @@ class LaplaceLeaves:
     def log_density(self, mean_energy: Array) -> Array:
         return jnp.log(self.rate) - self.rate * mean_energy
 
-    def randomness(self, key: Array, num_trees: int) -> Array:
-        return _two_uniforms(key, num_trees)
+    def randomness(self, key: Array, is_current: Array) -> Array:
+        return _two_uniforms(key, len(is_current))
 
     def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:
         fall = self.rate * np.array([[-1], [1]], np.float32)
@@ -145,8 +152,8 @@ class TruncatedLeaves:
             jnp.log(jnp.sqrt(self.precision / (2 * math.pi)) / mass) - self.precision * mean_energy
         )
 
-    def randomness(self, key: Array, num_trees: int) -> Array:
-        return _two_uniforms(key, num_trees)
+    def randomness(self, key: Array, is_current: Array) -> Array:
+        return _two_uniforms(key, len(is_current))
 
     def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:
         evidence, change = integrate_pieces(
@@ -183,9 +190,9 @@ class LogGammaLeaves:
     def log_density(self, mean_energy: Array) -> Array:
         return -_log_gamma_integral(self.shape, self.rate) - self.precision * mean_energy
 
-    def randomness(self, key: Array, num_trees: int) -> Array:
+    def randomness(self, key: Array, is_current: Array) -> Array:
         # Failures must be independent between states, so the candidates share nothing.
-        uniforms = to_uniform(jax.random.bits(key, (2, num_trees, WIDTH), jnp.uint32))
+        uniforms = to_uniform(jax.random.bits(key, (2, *is_current.shape), jnp.uint32))
         return jnp.stack([to_normal(uniforms[0]), jnp.log(uniforms[1])], axis=1)
 
     def weigh(self, randomness: Array, sums: Sums, value: Array) -> tuple[Array, Array]:

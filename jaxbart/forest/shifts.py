@@ -54,7 +54,7 @@ def shift_inner_cuts(
 ) -> tuple[Forest, Array, Array]:
     """Try one shift in each tree with an inner split; `bits` is uint32 of shape `(4, tree)`.
 
-    Returns the forest, the working rows and the number of shifts accepted.
+    Returns the forest, the working rows and the numbers of shifts accepted and proposed.
     """
     turns, level_bits, stride_bits, accept_bits = bits
     end, box = descend(forest, prior.num_cuts, turns.astype(jnp.int32), jnp.bool(True))
@@ -92,4 +92,5 @@ def shift_inner_cuts(
     start = working, jnp.zeros_like(possible)
     working, accepted = lax.fori_loop(0, possible.sum(dtype=jnp.int32), try_shift, start)
     cuts = write(forest.cut, slot, jnp.where(accepted, new_cut, cut))
-    return replace(forest, cut=cuts), working, accepted.sum(dtype=jnp.int32)
+    counts = jnp.stack([accepted, slot > 0]).sum(axis=1, dtype=jnp.int32)
+    return replace(forest, cut=cuts), working, counts

@@ -19,7 +19,7 @@ from jaxbart.forest.trees import Forest, depth_of, read, write
 from jaxbart.forest.variates import to_uniform
 
 LEAF, LOWER, UPPER = 0, 1, 2
-TWIG_STOP = 0.5  # The chance that a descent ends on a twig and not on one of its leaves.
+TWIG_STOP = 0.75  # The chance that a descent ends on a twig and not on one of its leaves.
 
 
 @jax.tree_util.register_dataclass

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,7 @@ Carry = TypeVar("Carry")
 
 MIN_VISITS = 16  # Few trees are large ones, so a sweep goes round them until it has this many.
 SHIFT_PERIOD = 8  # Rounds between shifts of inner cuts.
-REFRESH_PERIOD = 256  # Sweeps between recomputing the fit, which stops rounding from adding up.
+REFRESH_PERIOD = 50  # Sweeps between recomputing the fit, which stops rounding from adding up.
 
 
 @jax.tree_util.register_dataclass
@@ -43,6 +43,8 @@ class ForestState:
     log_stretch : Array, shape ()
         The log of the factor on the prior's scale; 0 unless the scale is sampled.
     num_sweeps : Array, shape ()
+    move_totals : Array, shape (7,)
+        The fields of `StepInfo`, summed over all sweeps. They wrap around past int32.
     """
 
     forest: Forest
@@ -50,17 +52,23 @@ class ForestState:
     proportions: Proportions
     log_stretch: Array
     num_sweeps: Array
+    move_totals: Array
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class StepInfo:
-    """The numbers of `grows`, `prunes`, `twig_shifts` and `inner_shifts` accepted in a sweep."""
+class StepInfo(NamedTuple):
+    """The moves of a sweep.
+
+    `grows` were accepted out of `leaf_visits`, `prunes` and `twig_shifts` out of `twig_visits`,
+    and `inner_shifts` out of `inner_visits`. A twig is a split with two leaves.
+    """
 
     grows: Array
     prunes: Array
     twig_shifts: Array
+    leaf_visits: Array
+    twig_visits: Array
     inner_shifts: Array
+    inner_visits: Array
 
 
 def init(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
@@ -90,6 +98,7 @@ def init(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
         proportions=Proportions.create(prior.log_proportions, prior.concentration, prior),
         log_stretch=jnp.float32(0),
         num_sweeps=jnp.int32(0),
+        move_totals=jnp.zeros(len(StepInfo._fields), jnp.int32),
     )
 
 
@@ -196,36 +205,33 @@ def sweep(
     leaves = prior.leaves(state.log_stretch)
     table = state.proportions.table
 
-    def run_round(
-        turn: Array, carry: tuple[Forest, Array, StepInfo]
-    ) -> tuple[Forest, Array, StepInfo]:
-        forest, working, info = carry
+    def run_round(turn: Array, carry: tuple[Forest, Array, Array]) -> tuple[Forest, Array, Array]:
+        forest, working, totals = carry
         move_key, leaf_key = keys[2 * turn], keys[2 * turn + 1]
         bits = jax.random.bits(move_key, (11, prior.num_trees), jnp.uint32)
         site_bits, choice_bits, shift_bits = bits[:6], bits[6], bits[7:]
 
         sites = choose_sites(site_bits, forest, prior, table)
-        randomness = leaves.randomness(leaf_key, prior.num_trees)
         working, new, values = visit_sites(
-            to_uniform(choice_bits), randomness, sites, working, likelihood, leaves, bins
+            to_uniform(choice_bits), leaf_key, sites, working, likelihood, leaves, bins
         )
         forest = apply_sites(forest, sites, new, values)
 
-        forest, working, inner_shifts = _only_if(
+        forest, working, inner_counts = _only_if(
             (state.num_sweeps * num_rounds + turn + 1) % SHIFT_PERIOD == 0,
             lambda now: shift_inner_cuts(shift_bits, *now[:2], likelihood, prior, table, bins),
-            (forest, working, jnp.int32(0)),
+            (forest, working, jnp.zeros(2, jnp.int32)),
         )
         moved, was_leaf, is_leaf = new != sites.state, sites.state == LEAF, new == LEAF
-        kinds = jnp.stack([was_leaf, is_leaf, ~was_leaf & ~is_leaf])
-        grows, prunes, twig_shifts = jnp.sum(moved & kinds, axis=1, dtype=jnp.int32)
-        accepted = StepInfo(grows, prunes, twig_shifts, inner_shifts)
-        return forest, working, jax.tree.map(jnp.add, info, accepted)
+        accepted = [moved & kind for kind in (was_leaf, is_leaf, ~was_leaf & ~is_leaf)]
+        counts = jnp.stack([*accepted, was_leaf, ~was_leaf]).sum(axis=1, dtype=jnp.int32)
+        return forest, working, totals + jnp.concatenate([counts, inner_counts])
 
-    start = state.forest, likelihood.to_working(bins.pad(state.fit)), StepInfo(*[jnp.int32(0)] * 4)
-    forest, working, info = lax.fori_loop(0, num_rounds, run_round, start)
+    start = state.forest, likelihood.to_working(bins.pad(state.fit)), state.move_totals
+    forest, working, totals = lax.fori_loop(0, num_rounds, run_round, start)
+    info = StepInfo(*(totals - state.move_totals))
 
-    state = replace(state, forest=forest, num_sweeps=state.num_sweeps + 1)
+    state = replace(state, forest=forest, num_sweeps=state.num_sweeps + 1, move_totals=totals)
     refresh = state.num_sweeps % REFRESH_PERIOD == 0
     fresh = sum_trees(forest, bins, jnp.where(refresh, forest.num_trees, 0))
     fit = jnp.where(refresh, fresh, likelihood.to_fit(working)[: bins.num_rows])

@@ -20,6 +20,12 @@ def log_mills(bound: Array) -> Array:
     return jnp.where(bound < FAR, near, _far_log_mills(bound))
 
 
+def log_below(bound: Array) -> Array:
+    """Give the log of the mass below `bound`."""
+    log_tail = log_mills(jnp.abs(bound)) - bound**2 / 2 - math.log(2 * math.pi) / 2
+    return jnp.where(bound < 0, log_tail, jnp.log1p(-jnp.exp(log_tail)))
+
+
 def normal_excess(bound: Array, share: Array) -> Array:
     """Give the distance past `bound` that leaves `share` of the mass above `bound` ahead.
 

@@ -20,6 +20,7 @@ from jaxbart.forest.trees import depth_of, entry
 
 ACCELERATOR_UNROLL = 10  # Visits per loop iteration, so that they launch as one graph.
 CANDIDATE = np.array([[0, 0, 0], [1, 2, 2], [3, 3, 4]])  # The leaf of a group, by state and group.
+STATE_OF_CANDIDATE = np.array([0, 1, 1, 2, 2, -1, -1, -1], np.int32)
 
 
 def weigh_candidates(
@@ -74,7 +75,7 @@ def _pick(state: Array, options: Sequence[Array]) -> Array:
 
 def visit_sites(
     uniforms: Array,
-    randomness: Array,
+    leaf_key: Array,
     sites: Sites,
     working: Array,
     likelihood: Likelihood,
@@ -83,9 +84,10 @@ def visit_sites(
 ) -> tuple[Array, Array, Array]:
     """Update each site given all other trees.
 
-    `uniforms` is `(tree,)` and `randomness` comes from `leaves`. Returns the working rows, the
-    new states `(tree,)` and the new values of the groups `(3, tree)`.
+    `uniforms` is `(tree,)`. Returns the working rows, the new states `(tree,)` and the new
+    values of the groups `(3, tree)`.
     """
+    randomness = leaves.randomness(leaf_key, sites.state[:, None] == STATE_OF_CANDIDATE)
     # A floor that the compiler knew to be 0 would be tested on bytes, and widened at a cost.
     bounds = jnp.stack([jnp.minimum(sites.slot, 0), *sites.cuts])
     depths = depth_of(sites.slot)

@@ -11,8 +11,9 @@ from jaxbart.forest import sweep
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.sweep import ForestState
-from jaxbart.forest.tails import normal_excess
+from jaxbart.forest.tails import log_below, normal_excess
 from jaxbart.forest.variates import log_gamma_variates, to_uniform
+from jaxbart.models.gibbs import Gibbs, Observation, Start
 
 
 @jax.tree_util.register_dataclass
@@ -26,9 +27,9 @@ class Probit:
     offset: Array
 
 
-def init_probit(key: Array, model: Probit) -> ForestState:
+def init_probit(key: Array, model: Probit, start: Start) -> ForestState:
     """Start a chain."""
-    return sweep.init(key, model.prior, model.bins)
+    return start(key, model.prior, model.bins)
 
 
 def step_probit(key: Array, state: ForestState, model: Probit) -> ForestState:
@@ -37,6 +38,13 @@ def step_probit(key: Array, state: ForestState, model: Probit) -> ForestState:
     shares = to_uniform(jax.random.bits(latent_key, model.signs.shape, jnp.uint32))
     latent = model.signs * normal_excess(-model.signs * (model.offset + state.fit), shares)
     return sweep.step(forest_key, state, model.prior, model.bins, latent - model.offset, 1.0)[0]
+
+
+def observe_probit(state: ForestState, model: Probit) -> Observation:
+    """Show the log-likelihood, and the probability of the second class."""
+    terms = jnp.abs(model.signs) * log_below(model.signs * (model.offset + state.fit))
+    scalars = {"log_likelihood": model.bins.sum_rows(model.bins.pad(terms))}
+    return Observation(state, scalars, lambda sums: lax.erfc(-(model.offset + sums) / 2**0.5) / 2)
 
 
 @jax.tree_util.register_dataclass
@@ -53,10 +61,10 @@ class Logit:
     offsets: Array
 
 
-def init_logit(key: Array, model: Logit) -> ForestState:
+def init_logit(key: Array, model: Logit, start: Start) -> ForestState:
     """Start a chain, whose state has a leading axis of classes."""
     keys = jax.random.split(key, len(model.counts))
-    return jax.vmap(sweep.init, (0, None, None))(keys, model.prior, model.bins)
+    return jax.vmap(start, (0, None, None))(keys, model.prior, model.bins)
 
 
 def step_logit(key: Array, states: ForestState, model: Logit) -> ForestState:
@@ -72,3 +80,19 @@ def step_logit(key: Array, states: ForestState, model: Logit) -> ForestState:
 
     classes = keys[:-1], states, model.counts, model.offsets
     return jax.vmap(step_class)(classes) if model.bins.accelerated else lax.map(step_class, classes)
+
+
+def observe_logit(states: ForestState, model: Logit) -> Observation:
+    """Show the log-likelihood, and the probabilities; of two classes, only the second's."""
+
+    def link(sums: Array) -> Array:
+        probabilities = jax.nn.softmax(sums.T + model.offsets)
+        return probabilities[:, 1] if len(sums) == 2 else probabilities
+
+    terms = model.counts * jax.nn.log_softmax(states.fit + model.offsets[:, None], axis=0)
+    scalars = {"log_likelihood": model.bins.sum_rows(model.bins.pad(terms.sum(axis=0)))}
+    return Observation(states, scalars, link)
+
+
+PROBIT = Gibbs(init_probit, step_probit, observe_probit)
+LOGIT = Gibbs(init_logit, step_logit, observe_logit)

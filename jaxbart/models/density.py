@@ -18,8 +18,8 @@ from jax import Array
 from jaxbart.forest import sweep
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
-from jaxbart.forest.trees import Forest
 from jaxbart.forest.variates import log_gamma_variates, to_uniform
+from jaxbart.models.gibbs import Gibbs, Observation, Start
 
 
 @jax.tree_util.register_dataclass
@@ -54,9 +54,9 @@ class DensityState:
     log_rate: Array
 
 
-def init(key: Array, model: Density) -> DensityState:
-    """Start a chain from the flat density."""
-    return DensityState(sweep.init(key, model.prior, model.bins), jnp.log(model.counts.sum()))
+def init(key: Array, model: Density, start: Start) -> DensityState:
+    """Start a chain."""
+    return DensityState(start(key, model.prior, model.bins), jnp.log(model.counts.sum()))
 
 
 def step(key: Array, state: DensityState, model: Density) -> DensityState:
@@ -67,13 +67,16 @@ def step(key: Array, state: DensityState, model: Density) -> DensityState:
         log_odds = state.log_rate + log_exposure + fit
         log_exposure += _log_gammas(point_key, model.points, fit.shape) - jax.nn.softplus(log_odds)
 
-    peak = jnp.max(log_exposure + fit)
-    log_total = peak + jnp.log(bins.sum_rows(bins.pad(jnp.exp(log_exposure + fit - peak))))
+    log_total = _log_total(log_exposure + fit, bins)
     log_rate = log_gamma_variates(rate_key, model.counts.sum()) - log_total
     trees, _ = sweep.step_counts(
         forest_key, state.trees, model.prior, bins, model.counts, log_rate + log_exposure
     )
     return DensityState(trees, log_rate)
+
+
+def _log_total(logs: Array, bins: Bins) -> Array:
+    return logs.max() + jnp.log(bins.sum_rows(bins.pad(jnp.exp(logs - logs.max()))))
 
 
 def _log_gammas(key: Array, points: Array, shape: tuple[int, ...]) -> Array:
@@ -82,6 +85,14 @@ def _log_gammas(key: Array, points: Array, shape: tuple[int, ...]) -> Array:
     return jnp.log(-jnp.log(to_uniform(jax.random.bits(key, shape, jnp.uint32))))
 
 
-def record(state: DensityState) -> tuple[Forest, Array]:
-    """Keep the forest and the log of the rate."""
-    return state.trees.forest, state.log_rate
+def observe(state: DensityState, model: Density) -> Observation:
+    """Show the rate, and relative to the flat density, the log density and log-likelihood."""
+    fit, bins = state.trees.fit, model.bins
+    is_node = True if model.points is None else model.counts == 0
+    log_integral = _log_total(jnp.where(is_node, model.log_volumes + fit, -jnp.inf), bins)
+    log_likelihood = bins.sum_rows(bins.pad(model.counts * (fit - log_integral)))
+    scalars = {"log_rate": state.log_rate, "log_likelihood": log_likelihood}
+    return Observation(state.trees, scalars, lambda sums: sums - log_integral)
+
+
+DENSITY = Gibbs(init, step, observe)

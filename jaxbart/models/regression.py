@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 from jaxbart.forest import sweep
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
-from jaxbart.forest.trees import Forest
 from jaxbart.forest.variates import log_gamma_variates, slice_step
+from jaxbart.models.gibbs import Gibbs, Observation, Start
 
 
 @jax.tree_util.register_dataclass
@@ -65,9 +65,9 @@ class RegressionState:
     noise_variance: Array
 
 
-def init(key: Array, model: Regression) -> RegressionState:
+def init(key: Array, model: Regression, start: Start = sweep.init) -> RegressionState:
     """Start a chain."""
-    trees = sweep.init(key, model.prior, model.bins)
+    trees = start(key, model.prior, model.bins)
     return RegressionState(trees, jnp.asarray(model.noise_prior.start, jnp.float32))
 
 
@@ -80,14 +80,18 @@ def step(key: Array, state: RegressionState, model: Regression) -> RegressionSta
     return RegressionState(trees, variance)
 
 
-def update_noise(key: Array, variance: Array, residuals: Array, model: Regression) -> Array:
-    """Update the noise variance given `(row,)` residuals. Padding and zero weights are no data."""
-    bins, prior = model.bins, model.noise_prior
+def _tally(residuals: Array, model: Regression) -> tuple[Array, Array]:
+    """Give half the count of the rows with weight, and half their weighted sum of squares."""
+    bins = model.bins
     weights = jnp.where(bins.is_data, bins.pad(model.weights), 0)
-    concentration = (
-        jnp.sum(weights > 0, dtype=jnp.int32).astype(jnp.float32) / 2 + prior.concentration
-    )
-    scale = prior.scale + bins.sum_rows(weights * bins.pad(residuals) ** 2) / 2
+    count = jnp.sum(weights > 0, dtype=jnp.int32).astype(jnp.float32)
+    return count / 2, bins.sum_rows(weights * bins.pad(residuals) ** 2) / 2
+
+
+def update_noise(key: Array, variance: Array, residuals: Array, model: Regression) -> Array:
+    """Update the noise variance given `(row,)` residuals."""
+    prior, (half_count, half_squares) = model.noise_prior, _tally(residuals, model)
+    concentration, scale = half_count + prior.concentration, half_squares + prior.scale
     if prior.bounds is None:
         drawn = scale * jnp.exp(-log_gamma_variates(key, concentration))
         return jnp.where(prior.is_fixed, prior.start, drawn)
@@ -100,6 +104,13 @@ def update_noise(key: Array, variance: Array, residuals: Array, model: Regressio
     return jnp.clip(variance * jnp.exp(rise), low, high)
 
 
-def record(state: RegressionState) -> tuple[Forest, Array]:
-    """Keep the forest and the noise variance."""
-    return state.trees.forest, state.noise_variance
+def observe(state: RegressionState, model: Regression) -> Observation:
+    """Show sigma and the log-likelihood, less its terms in the weights alone."""
+    variance = state.noise_variance
+    half_count, half_squares = _tally(model.target - state.trees.fit, model)
+    log_likelihood = -half_count * jnp.log(2 * np.pi * variance) - half_squares / variance
+    scalars = {"sigma": jnp.sqrt(variance), "log_likelihood": log_likelihood}
+    return Observation(state.trees, scalars, lambda sums: sums)
+
+
+REGRESSION = Gibbs(init, step, observe)

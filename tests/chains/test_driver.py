@@ -10,7 +10,7 @@ import pytest
 from jaxbart import Forest
 from jaxbart.chains import chunks, driver
 from jaxbart.chains.chunks import Sampler
-from jaxbart.chains.driver import Schedule, run_chains
+from jaxbart.chains.driver import Chains, Schedule, progress_bar, run_chains
 
 KEY = jax.random.key(0)
 WALK = Sampler(
@@ -19,7 +19,7 @@ WALK = Sampler(
         "sweep": state["sweep"] + 1,
         "sum": state["sum"] + jax.random.randint(key, (), 0, data),
     },
-    record=lambda state: state,
+    record=lambda state, data: state,
 )
 
 
@@ -39,15 +39,28 @@ def test_draws_depend_on_neither_threads_nor_chunks(monkeypatch, cores, vectoris
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 24)
 
     trace = run_chains(
-        WALK._replace(record=lambda s: s), KEY, 1000, schedule, vectorised=vectorised
+        WALK._replace(record=lambda s, _: s), KEY, 1000, schedule, vectorised=vectorised
     )
 
     np.testing.assert_array_equal(trace["sum"], expected["sum"])
 
 
 @pytest.mark.parametrize("vectorised", [False, True])
+@pytest.mark.parametrize("stop", [3, 50, 77, 100, 131])
+def test_a_run_in_two_stages_is_the_whole_run(vectorised, stop):
+    schedule, bar = Schedule(3, 37, 20, 7), progress_bar(1, False)
+    chains = Chains(WALK, KEY, 1000, 3, vectorised=vectorised)
+
+    first, snapshot = chains.run(schedule, stop, bar)
+    second, _ = chains.run(schedule, schedule.num_sweeps, bar, snapshot, schedule.draws_by(stop))
+
+    whole = run_chains(WALK, KEY, 1000, schedule, vectorised=False)["sum"]
+    np.testing.assert_array_equal(np.hstack([x["sum"] for x in (first, second) if x]), whole)
+
+
+@pytest.mark.parametrize("vectorised", [False, True])
 def test_a_forest_that_outgrows_its_record_is_kept_whole(vectorised):
-    def full_tree(state):
+    def full_tree(state, _):
         slots = jnp.arange(2**13)[:, None]
         cut = (slots >= 1) & (slots < 2 ** state["sweep"])
         return Forest(0 * slots, cut.astype(jnp.uint8), jnp.ones((2**14, 1)))

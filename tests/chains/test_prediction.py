@@ -37,6 +37,32 @@ def test_stored_draws_predict_as_the_heaps_do(num_trees, num_rows, accelerated):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(predictor)).mean(bins), mean)
 
 
+def test_heaps_survive_a_trip_through_stored_draws():
+    rng = np.random.default_rng(0)
+    forests = [ref.random_forest(rng, [9, 300, 2], 7, 4, np.uint16) for _ in range(5)]
+    stack = jax.tree.map(lambda *heaps: np.stack(heaps), *forests)
+    order, codes = np.array([3, 0, 0, 4, 1]), rng.integers(1, [[11], [302], [4]], (3, 500))
+
+    draws = ForestDraws.from_heaps(stack)
+    back = draws.take(order).to_heaps(stack)
+
+    jax.tree.map(
+        np.testing.assert_array_equal,
+        vars(draws),
+        vars(ForestDraws.from_packed(record(forests, 224))),
+    )
+    for place, index in enumerate(order):
+        forest = jax.tree.map(lambda heap, place=place: heap[place], back)
+        assert ref.to_trees(forest) == ref.to_trees(forests[index])
+        assert np.array_equal(
+            ref.sum_of_trees(forest, codes), ref.sum_of_trees(forests[index], codes)
+        )
+    trees = [tree for forest in forests for tree in ref.to_trees(forest)]
+    leaves, depths = draws.tree_sizes()
+    assert leaves.tolist() == [len(tree) + 1 for tree in trees]
+    assert depths.tolist() == [max(tree, default=0).bit_length() for tree in trees]
+
+
 def test_packing_says_when_the_nodes_do_not_fit():
     forest = ref.random_forest(np.random.default_rng(0), [9, 9], 30, 5)
     size = 30 + 2 * int(np.count_nonzero(forest.cut))

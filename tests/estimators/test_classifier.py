@@ -26,7 +26,7 @@ def model():
 
 def test_the_summaries_agree_with_the_draws(model):
     draws, mean = model.predict_draws(X), model.predict_proba(X)
-    assert (draws.shape, model.link_) == ((4, 50, 240, 2), "probit")
+    assert (draws.shape, model.link_) == ((8, 50, 240, 2), "probit")
     assert model.offset_ == pytest.approx(special.ndtri(IS_HIGH.mean()))
     np.testing.assert_allclose(mean, draws.mean(axis=(0, 1)), atol=1e-6)
     expected = np.moveaxis(np.quantile(draws, [0.1, 0.9], axis=(0, 1)), 0, -1)
@@ -99,7 +99,7 @@ def test_many_classes_in_a_table_are_learned_and_summed_by_feature():
     assert ours < theirs
     low, high = np.moveaxis(model.predict_interval(table), -1, 0)
     assert np.mean((low < chances) & (chances < high)) > 0.8
-    assert model.split_counts_.shape == (4, 50, 3)
+    assert model.split_counts_.shape == (8, 50, 3)
     assert model.inclusion_probabilities_.tolist() == [1, 1, 0]
 
 

@@ -17,6 +17,7 @@ def two_boxes(count, size, seed):
 
 def fit(X, **settings):
     defaults = {"num_trees": 20, "num_warmup": 400, "num_draws": 40, "random_state": 0}
+    defaults["num_chains"] = 4
     return BARTDensity(**defaults | settings).fit(X)
 
 

@@ -22,7 +22,7 @@ def test_a_huge_table_is_refused_unread(shape, error, message):
 
 
 def test_too_many_draws_are_refused():
-    with pytest.raises(ValueError, match=r"800,000,000 trees.*thin"):
+    with pytest.raises(ValueError, match=r"1,600,000,000 trees.*thin"):
         BARTRegressor(num_draws=10**6).fit([[0], [1]], [0, 1])
 
 

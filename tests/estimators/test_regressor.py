@@ -12,7 +12,6 @@ from sklearn.model_selection import GridSearchCV
 
 from jaxbart import BARTRegressor
 from jaxbart.chains import driver
-from jaxbart.estimators import base
 from tests.monte_carlo import assert_mean
 
 
@@ -29,6 +28,7 @@ X_NEW, Y_NEW, MEAN_NEW = problem(1000, 1)
 
 def fit(X=X, y=Y, sample_weight=None, **settings):
     defaults = {"num_trees": 30, "num_warmup": 300, "num_draws": 200, "random_state": 0}
+    defaults |= {"num_chains": 4, "thin": 1}
     return BARTRegressor(**defaults | settings).fit(X, y, sample_weight)
 
 
@@ -280,7 +280,7 @@ def test_an_interrupted_refit_leaves_the_earlier_model_whole(model, monkeypatch)
         raise KeyboardInterrupt
 
     refitted = fit()
-    monkeypatch.setattr(base, "run_chains", interrupt)
+    monkeypatch.setattr(driver.Chains, "run", interrupt)
     with pytest.raises(KeyboardInterrupt):
         refitted.fit(X[:, :2], Y)
     np.testing.assert_array_equal(refitted.predict(X), model.predict(X))

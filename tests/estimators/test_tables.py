@@ -21,7 +21,7 @@ NAN, DAY = np.nan, 86400
 DAYS = [date(1970, 1, 3), None, date(1969, 12, 31)]
 SPANS = [timedelta(2), None, timedelta(-1)]
 SIZES = ["small", "medium", "large"]
-QUICK = BARTRegressor(num_trees=50, num_warmup=300, num_draws=100, random_state=0)
+QUICK = BARTRegressor(num_trees=50, num_chains=4, num_warmup=300, num_draws=100, random_state=0)
 
 
 def learn(X):

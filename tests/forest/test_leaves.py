@@ -44,7 +44,8 @@ def test_evidence_and_draws_match_quadrature(kind, weight, pull, value):
     weight, total, value = (np.full(WIDTH, x, np.float32) for x in (weight, total, value))
 
     weigh = jax.vmap(leaves.weigh, (0, None, None))
-    evidence, draws = weigh(leaves.randomness(jax.random.key(0), 8000), Sums(weight, total), value)
+    randomness = leaves.randomness(jax.random.key(0), np.zeros((8000, WIDTH), bool))
+    evidence, draws = weigh(randomness, Sums(weight, total), value)
 
     expected, grid, cdf = posterior_on_grid(kind, *(float(x[0]) for x in (weight, total, value)))
     drawn = np.isfinite(evidence[:, 0])

@@ -24,7 +24,7 @@ def test_the_fit_does_not_drift_in_100000_sweeps_at_a_signal_to_noise_ratio_of_1
     target = 1e4 * TARGET + np.random.default_rng(1).normal(size=len(ROWS))
 
     # The count stops one sweep short of a refresh, where the drift is largest.
-    state, _ = jax.jit(run, static_argnums=5)(jax.random.key(0), prior, bins, target, 1.0, 100_095)
+    state, _ = jax.jit(run, static_argnums=5)(jax.random.key(0), prior, bins, target, 1.0, 100_049)
 
     assert np.std(state.fit - target) < 3
     assert np.abs(state.fit - ref.sum_of_trees(state.forest, ref.data_codes(bins))).max() < 0.1
@@ -46,6 +46,8 @@ def test_chains_run_under_vmap_and_keep_their_books(x64):
     assert np.all(np.std(states.fit - targets, axis=1) < 0.25)
     num_splits = np.sum(np.asarray(states.forest.cut) > 0, axis=(1, 2))
     np.testing.assert_array_equal(num_splits, np.sum(infos.grows - infos.prunes, axis=1))
+    np.testing.assert_array_equal(infos.leaf_visits + infos.twig_visits, 16)
+    np.testing.assert_array_equal(states.move_totals, np.sum(infos, axis=2).T)
     assert infos.twig_shifts.sum() > 0
     assert infos.inner_shifts.sum() > 0
 

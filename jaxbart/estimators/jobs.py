@@ -1,0 +1,190 @@
+"""One call of `fit`: where its chains start, and whether they go on from an earlier run."""
+
+import hashlib
+import math
+import os
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from jaxbart.chains.draws import ForestDraws
+from jaxbart.chains.driver import Chains, Schedule
+from jaxbart.chains.snapshots import Snapshot
+from jaxbart.estimators import files
+from jaxbart.estimators.inputs import check_seed
+from jaxbart.estimators.recording import STARTS, Data, make_sampler
+from jaxbart.estimators.runs import MISLEADING_ERROR, Checkpoint, Run
+from jaxbart.estimators.stages import Stages
+from jaxbart.forest.bins import Bins
+from jaxbart.models.gibbs import Gibbs
+
+# Settings that a run may go on without, and those that only a fork may change besides.
+FREE = {
+    "num_draws",
+    "progress",
+    "record",
+    "warm_start",
+    "checkpoint",
+    "target_error",
+    "max_seconds",
+}
+FREE_IN_A_FORK = {"num_chains", "num_warmup", "thin", "start", "keep_forests", "random_state"}
+
+
+def make_key(generator: np.random.Generator) -> jax.Array:
+    """Draw a JAX key, whatever JAX's default kind of key is."""
+    seed = generator.integers(2**32, size=2, dtype=np.uint32)
+    return jax.random.wrap_key_data(jax.device_put(seed), impl="threefry2x32")
+
+
+@dataclass(frozen=True)
+class Job:
+    """An estimator's `settings`, and `earlier`, the run that this one goes on from."""
+
+    settings: dict[str, Any]
+    schedule: Schedule
+    recipe: dict[str, Any]
+    seed: list[int]
+    generator: np.random.Generator
+    earlier: Checkpoint | None
+    deadline: float
+
+    @classmethod
+    def create(
+        cls,
+        settings: dict[str, Any],
+        schedule: Schedule,
+        data: tuple[np.ndarray, ...],
+        earlier: Checkpoint | None,
+    ) -> "Job":
+        """Check that `earlier`, a checkpoint and a forked run came from the same `data`."""
+        deadline = time.monotonic() + (settings["max_seconds"] or math.inf)
+        recipe = {k: x for k, x in files.plain_settings(settings).items() if k not in FREE}
+        recipe["data"] = _digest(data)
+        start, path = settings["start"], settings["checkpoint"]
+        if earlier:
+            earlier = _prepare_to_go_on(earlier, recipe, schedule, "The earlier fit", "warm_start")
+        if path is not None and os.path.exists(path):
+            saved = files.read(path, [Checkpoint])[1]
+            saved = _prepare_to_go_on(saved, recipe, schedule, f"The file {path}", "checkpoint")
+            if not earlier or saved.run.snapshot.sweep > earlier.run.snapshot.sweep:
+                earlier = saved
+
+        seed = check_seed(settings["random_state"]).integers(2**32, size=4)
+        if earlier:
+            seed = np.array(earlier.run.seed)
+        elif isinstance(start, Run):
+            _check_fork(start, recipe, schedule)
+            seed = np.random.default_rng([*seed, *start.seed]).integers(2**32, size=4)
+        elif start not in STARTS:
+            raise ValueError(
+                "This model was forked and saved, so it can only go on, with warm_start=True. "
+                'For new chains, call its fork(), or set start="roots".'
+            )
+        generator = np.random.default_rng(seed)
+        return cls(settings, schedule, recipe, seed.tolist(), generator, earlier, deadline)
+
+    def sample(
+        self,
+        gibbs: Gibbs,
+        model: Any,
+        rows: np.ndarray,
+        encode: Callable[[Any], Bins],
+        units: dict[str, Any] | None = None,
+    ) -> tuple[ForestDraws, Run]:
+        """Run the chains of `model`, tracing f at some of its `rows`. `encode` reads new rows."""
+        settings, num_chains = self.settings, self.schedule.num_chains
+        units = {name: list(map(float, pair)) for name, pair in (units or {}).items()}
+        start, snapshot, num_groups = settings["start"], None, num_chains
+        if self.earlier:
+            start, num_groups = "roots", self.earlier.run.num_groups
+        elif isinstance(start, Run):
+            parents = np.arange(num_chains) // (num_chains // start.shape[0])
+            snapshot, num_groups = replace(start.snapshot.take(parents), sweep=0), start.num_groups
+            start = "roots"
+
+        record, keep_forests = settings["record"], bool(settings["keep_forests"])
+        sampler = make_sampler(gibbs, start, keep_forests, record, units, encode)
+        data, key = Data.create(model, rows), make_key(self.generator)
+        if self.earlier and self.earlier.run.traces:
+            state = jax.eval_shape(sampler.init, key, data)
+            _check_records(self.earlier.run, jax.eval_shape(sampler.record, state, data)[2])
+
+        def make_run(schedule: Schedule, traces: Any, records: Any, states: Snapshot) -> Run:
+            lengths = schedule.num_warmup, schedule.thin
+            return Run(self.recipe, self.seed, num_groups, *lengths, units, traces, records, states)
+
+        path = settings["checkpoint"]
+        save = None if path is None else partial(files.write, path, {})
+        stages = Stages(settings["target_error"], self.deadline, save, settings["progress"])
+        chains = Chains(sampler, key, data, num_chains, vectorised=model.bins.accelerated)
+        done = stages.run(chains, self.schedule, make_run, snapshot, self.earlier)
+        _warn_of_error(done.run, settings["target_error"])
+        return done.forests, done.run
+
+
+def _digest(arrays: tuple[np.ndarray, ...]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        for start in range(0, len(array), 2**14):  # In blocks, so that no table is copied whole.
+            block = np.asarray(array[start : start + 2**14], float)
+            digest.update(np.where(np.isnan(block), np.nan, block + 0.0).tobytes())
+    return digest.hexdigest()
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any], ignored: set[str]) -> str:
+    names = [name for name in sorted(old.keys() - ignored) if old[name] != new.get(name)]
+    return " and ".join("other data" if x == "data" else f"{x}={old[x]!r:.60}" for x in names)
+
+
+def _prepare_to_go_on(
+    earlier: Checkpoint, recipe: dict[str, Any], schedule: Schedule, subject: str, setting: str
+) -> Checkpoint:
+    run, remedy = earlier.run, f"Undo the change to go on, or change {setting} to start afresh."
+    if differences := _differences(run.recipe, recipe, {"thin"}):
+        raise ValueError(f"{subject} was made with {differences}. {remedy}")
+    if schedule.thin != run.recipe["thin"]:
+        if schedule.thin % run.thin:
+            raise ValueError(f"{subject} can only be thinned by a multiple of {run.thin}. {remedy}")
+        earlier = earlier.thinned(schedule.thin // run.thin)
+    if earlier.run.shape[1] > schedule.num_draws:
+        raise ValueError(
+            f"{subject} has {earlier.run.shape[1]:,} draws per chain, and num_draws counts all "
+            f"draws, old and new. {remedy}"
+        )
+    return earlier
+
+
+def _check_fork(parent: Run, recipe: dict[str, Any], schedule: Schedule) -> None:
+    if differences := _differences(parent.recipe, recipe, FREE_IN_A_FORK):
+        raise ValueError(f"A fork keeps the data and priors, but its parent had {differences}.")
+    if schedule.num_chains % parent.shape[0]:
+        raise ValueError(f"num_chains of a fork must be a multiple of {parent.shape[0]}.")
+
+
+def _check_records(run: Run, shapes: dict[str, Any]) -> None:
+    old = {name: array.shape[2:] for name, array in run.records.items()}
+    if old != (new := {name: array.shape for name, array in shapes.items()}):
+        raise ValueError(
+            f"The run so far recorded the names and shapes {old}, and record now gives {new}. "
+            "Set record to the same function; a file does not hold it."
+        )
+
+
+def _warn_of_error(run: Run, target: float | None) -> None:
+    error = run.error()
+    if error > (limit := min(target or math.inf, MISLEADING_ERROR)):
+        effect = "misses target_error" if limit == target else "is enough to mislead"
+        warnings.warn(
+            f"The Monte Carlo error of f is {error:.0%} of its posterior sd, which {effect}. "
+            "Run more chains or longer ones; diagnostics() says which.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )

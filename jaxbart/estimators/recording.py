@@ -1,0 +1,134 @@
+"""What is kept of each draw: the forests, a few traces, and whatever the user asks for."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbart.chains.chunks import Sampler
+from jaxbart.chains.padding import pad_columns
+from jaxbart.chains.snapshots import evaluate_stack
+from jaxbart.forest import sweep
+from jaxbart.forest.bins import Bins
+from jaxbart.forest.sweep import ForestState
+from jaxbart.models.gibbs import Gibbs, Observation
+
+NUM_WATCHED = 32  # Training rows at which f is traced.
+STARTS = {"roots": sweep.init, "prior": sweep.sample_prior}
+
+
+class Data(NamedTuple):
+    """A model's data and priors, and the rows at which f is traced."""
+
+    model: Any
+    watched: Array
+
+    @classmethod
+    def create(cls, model: Any, rows: np.ndarray) -> "Data":
+        """Watch evenly spaced ones of the `rows`."""
+        places = (2 * np.arange(NUM_WATCHED) + 1) * len(rows) // (2 * NUM_WATCHED)
+        return cls(pad_columns(model), jax.device_put(rows[places].astype(np.int32)))
+
+    @property
+    def bins(self) -> Bins:
+        return self.model.bins
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One draw of one chain, as a `record` function sees it. Its numbers are JAX tracers."""
+
+    _observation: Observation
+    _units: dict[str, Any]
+    _encode: Callable[[Any], Bins]
+
+    @property
+    def state(self) -> ForestState:
+        """The forest and its hyperparameters, on the sampler's scale; under logit, by class."""
+        return self._observation.trees
+
+    @property
+    def sigma(self) -> Array:
+        """A regressor's noise standard deviation."""
+        if "sigma" not in self._observation.scalars:
+            raise AttributeError("Only a regressor's draw has a sigma.")
+        return self._convert("sigma", self._observation.scalars["sigma"])
+
+    @property
+    def log_likelihood(self) -> Array:
+        """The log-likelihood of all training rows."""
+        return self._convert("log_likelihood", self._observation.scalars["log_likelihood"])
+
+    def f(self, X: Any) -> Array:
+        """Give f at the rows of a table or host array `X`, as in `traces_`."""
+        with jax.ensure_compile_time_eval():
+            bins = self._encode(X)
+        return self._convert("f", self._observation.link(evaluate_stack(self.state.forest, bins)))
+
+    def _convert(self, name: str, values: Array) -> Array:
+        shift, scale = self._units.get(name, (0, 1))
+        return shift + scale * values.astype(float)
+
+
+# Each step of the sampler compares by value, so that a second fit finds the first one's program.
+@dataclass(frozen=True)
+class _Init:
+    gibbs: Gibbs
+    start: str
+
+    def __call__(self, key: Array, data: Data) -> Any:
+        return self.gibbs.init(key, data.model, STARTS[self.start])
+
+
+@dataclass(frozen=True)
+class _Step:
+    gibbs: Gibbs
+
+    def __call__(self, key: Array, state: Any, data: Data) -> Any:
+        return self.gibbs.step(key, state, data.model)
+
+
+@dataclass(frozen=True)
+class _Record:
+    gibbs: Gibbs
+    keep_forests: bool
+    extra: Callable[[Observation], Any] | None
+
+    def __call__(self, state: Any, data: Data) -> Any:
+        seen = self.gibbs.observe(state, data.model)
+        totals = seen.trees.move_totals
+        traces = {
+            **seen.scalars,
+            "f": seen.link(seen.trees.fit.at[..., data.watched].get(mode="clip")),
+            "move_totals": totals.reshape(-1, totals.shape[-1]).sum(axis=0, dtype=jnp.int32),
+        }
+        forest = seen.trees.forest if self.keep_forests else None
+        return forest, traces, self.extra(seen) if self.extra else {}
+
+
+def make_sampler(
+    gibbs: Gibbs,
+    start: str,
+    keep_forests: bool,
+    record: Callable[[Draw], Mapping[str, Any]] | None,
+    units: dict[str, Any],
+    encode: Callable[[Any], Bins],
+) -> Sampler:
+    """Make the sampler whose records are the forests or None, the traces, and those of `record`."""
+
+    def extra(seen: Observation) -> dict[str, Array]:
+        kept = record(Draw(seen, units, encode)) if record else {}
+        if not isinstance(kept, Mapping) or not all(isinstance(name, str) for name in kept):
+            raise ValueError(
+                'record must return a dict from names to arrays, such as {"sigma": draw.sigma}; '
+                f"got a {type(kept).__name__}."
+            )
+        return {name: jnp.asarray(value) for name, value in kept.items()}
+
+    return Sampler(
+        _Init(gibbs, start), _Step(gibbs), _Record(gibbs, keep_forests, record and extra)
+    )

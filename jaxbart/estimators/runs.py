@@ -1,0 +1,134 @@
+"""What a fit knows of its chains: their traces, and all that it takes to go on."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from jaxbart.chains.draws import ForestDraws
+from jaxbart.chains.snapshots import Snapshot
+from jaxbart.convergence import effective_draws
+
+SCALARS = ["sigma", "log_likelihood"]  # The traces that users see, besides f.
+MISLEADING_ERROR = 0.36  # Past this, an interval meant to hold 90% holds under 85%.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """The chains of one fit.
+
+    Attributes
+    ----------
+    recipe : dict
+        The settings that the draws depend on, and under "data" a digest of the data.
+    seed : list of int
+    num_groups : int
+        The number of independent starts, which forked chains share.
+    num_warmup, thin : int
+        As they turned out, after any time limit or target.
+    units : dict
+        The shift and scale that take a trace to the user's units.
+    traces, records : dict of ndarray, shape (chain, draw, ...)
+        What every fit keeps, and what the user's `record` gave.
+    """
+
+    recipe: dict[str, Any]
+    seed: list[int]
+    num_groups: int
+    num_warmup: int
+    thin: int
+    units: dict[str, Any]
+    traces: dict[str, np.ndarray]
+    records: dict[str, np.ndarray]
+    snapshot: Snapshot
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of chains and of draws."""
+        return self.snapshot.num_chains, self.traces["f"].shape[1] if self.traces else 0
+
+    @property
+    def is_forked(self) -> bool:
+        """Whether some chains share a start."""
+        return self.num_groups < self.snapshot.num_chains
+
+    def __repr__(self) -> str:
+        return f"<the states of {self.shape[0]} chains>"
+
+    def trace(self, name: str) -> np.ndarray:
+        """Give a trace in the user's units."""
+        shift, scale = self.units.get(name, (0, 1))
+        values = np.multiply(self.traces[name], scale, dtype=float)
+        values += shift
+        return values
+
+    def error(self, draws: np.ndarray | None = None) -> float:
+        """Give the Monte Carlo error of the mean of f, or of `draws`, over the posterior sd.
+
+        Independent chains show it by how they differ. A drift that they all share is a bias of
+        at least half the change between their halves, and no number of chains averages it away.
+        """
+        draws = self.traces["f"] if draws is None else draws
+        if draws.shape[1] == 1 and self.num_groups == 1:
+            return 1.0
+        draws = draws - draws[0, 0]
+        if not draws.any():
+            return 0.0
+        squares = [drift(draws) ** 2 / 4]
+        if self.num_groups > 1:
+            squares.append(
+                1 / effective_draws(draws.reshape(self.num_groups, -1, draws[0, 0].size))
+            )
+        return float(max(squares) ** 0.5)
+
+
+def drift(draws: np.ndarray) -> float:
+    """Give the change in mean and sd from the chains' first halves to their last, over the sd."""
+    half, variance = draws.shape[1] // 2, draws.var(axis=(0, 1)).mean()
+    if not (half and variance):
+        return 0.0
+    first, last = (
+        (x.mean(axis=(0, 1)), x.std(axis=(0, 1))) for x in (draws[:, :half], draws[:, -half:])
+    )
+    return float(np.sqrt(np.square(np.subtract(first, last)).sum(axis=0).mean() / variance))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A run and its forests so far. There are none if they are dropped."""
+
+    estimator: ClassVar[str] = "checkpoint"
+
+    forests: ForestDraws
+    run: Run
+
+    def then(self, later: "Checkpoint") -> "Checkpoint":
+        """Add the draws of the stage that follows."""
+        old, new = self.run, later.run
+        if not (old.traces and new.traces):
+            kept = later if new.traces else self
+            return Checkpoint(
+                kept.forests, replace(new, traces=kept.run.traces, records=kept.run.records)
+            )
+        first, second = (np.arange(len(x.forests)).reshape(old.shape[0], -1) for x in (self, later))
+        forests = ForestDraws.concatenate([self.forests, later.forests])
+        traces, records = (
+            {name: np.concatenate([before[name], after[name]], axis=1) for name in before}
+            for before, after in [(old.traces, new.traces), (old.records, new.records)]
+        )
+        return Checkpoint(
+            forests.take(np.hstack([first, second + first.size])),
+            replace(new, traces=traces, records=records),
+        )
+
+    def thinned(self, factor: int) -> "Checkpoint":
+        """Keep the draws that a run with `factor` times the `thin` would have kept."""
+        run, kept = self.run, np.s_[:, factor - 1 :: factor]
+        if run.shape[1] < factor:
+            empty = replace(run, thin=run.thin * factor, traces={}, records={})
+            return Checkpoint(ForestDraws.empty(), empty)
+        forests = self.forests.take(np.arange(len(self.forests)).reshape(*run.shape, -1)[kept])
+        traces, records = ({k: x[kept] for k, x in d.items()} for d in (run.traces, run.records))
+        return Checkpoint(
+            forests, replace(run, thin=run.thin * factor, traces=traces, records=records)
+        )

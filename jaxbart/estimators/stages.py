@@ -1,0 +1,75 @@
+"""Run a fit's chains in stages, between which it may stop, grow or write a checkpoint."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from jaxbart.chains.draws import ForestDraws
+from jaxbart.chains.driver import SWEEP_LIMIT, Chains, Schedule, progress_bar
+from jaxbart.chains.snapshots import Snapshot
+from jaxbart.estimators.runs import Checkpoint, Run
+from jaxbart.forest.sweep import REFRESH_PERIOD
+
+STAGE_SECONDS = 60.0  # The longest time between checkpoints.
+MOST_THINNING = 64  # How much longer than asked a run with a target and no time limit may get.
+
+
+@dataclass(frozen=True)
+class Stages:
+    """When to stop, and what to do between stages. `deadline` is on the monotonic clock."""
+
+    target_error: float | None
+    deadline: float
+    save: Callable[[Checkpoint], None] | None
+    progress: bool
+
+    def run(
+        self,
+        chains: Chains,
+        schedule: Schedule,
+        make_run: Callable[..., Run],
+        start: Snapshot | None,
+        done: Checkpoint | None,
+    ) -> Checkpoint:
+        """Go on from `done`, or else begin at `start`, or else at the sampler's own start."""
+        is_timed, pace = self.deadline < math.inf, 0.0
+        most_thin = math.inf if is_timed else MOST_THINNING * schedule.thin
+        if done:
+            schedule = replace(schedule, num_warmup=done.run.num_warmup, thin=done.run.thin)
+        halfway = (time.monotonic() + self.deadline) / 2
+
+        with progress_bar(schedule.num_chains * schedule.num_sweeps, self.progress) as bar:
+            while True:
+                start = done.run.snapshot if done else start
+                sweep, num_kept = start.sweep if start else 0, done.run.shape[1] if done else 0
+                began = time.monotonic()
+                is_late = num_kept and pace and pace * (self.deadline - began) < REFRESH_PERIOD
+                if done and (is_late or num_kept == schedule.num_draws):
+                    longer = replace(schedule, thin=2 * schedule.thin)
+                    is_capped = longer.thin > most_thin or longer.num_sweeps > SWEEP_LIMIT
+                    if is_late or is_capped or self._is_precise(done.run):
+                        return done
+                    schedule, done = longer, done.thinned(2)
+                    bar.total = schedule.num_chains * schedule.num_sweeps
+                    continue
+                if sweep < schedule.num_warmup and not num_kept and began > halfway:
+                    schedule = replace(schedule, num_warmup=sweep)
+
+                end = schedule.num_sweeps
+                if is_timed or self.save:
+                    seconds = (halfway if sweep < schedule.num_warmup else self.deadline) - began
+                    size = min(sweep, pace * min(seconds / 2, STAGE_SECONDS))
+                    end = min(end, sweep + REFRESH_PERIOD * max(int(size // REFRESH_PERIOD), 1))
+                bar.n = schedule.num_chains * sweep
+                kept, snapshot = chains.run(schedule, end, bar, start, num_kept)
+                forests, traces, records = kept or (None, {}, {})
+                run = make_run(schedule, traces, records, snapshot)
+                stage = Checkpoint(forests or ForestDraws.empty(), run)
+                done = done.then(stage) if done else stage
+                if self.save:
+                    self.save(done)
+                pace = (end - sweep) / (time.monotonic() - began)
+
+    def _is_precise(self, run: Run) -> bool:
+        return self.target_error is None or run.error() <= self.target_error

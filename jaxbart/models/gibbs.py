@@ -1,0 +1,32 @@
+"""What a model gives to those who run its chains."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from jaxbart.forest.bins import Bins
+from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.sweep import ForestState
+
+Start = Callable[[Array, ForestPrior, Bins], ForestState]
+
+
+class Observation(NamedTuple):
+    """A view of one state.
+
+    `scalars` holds the log-likelihood and the parameters outside the forests. `link` turns the
+    `(..., row)` sums of the trees into the `(row, ...)` function that the model estimates.
+    """
+
+    trees: ForestState
+    scalars: dict[str, Array]
+    link: Callable[[Array], Array]
+
+
+class Gibbs(NamedTuple):
+    """`init(key, model, start)`, `step(key, state, model)` and `observe(state, model)`."""
+
+    init: Callable[[Array, Any, Start], Any]
+    step: Callable[[Array, Any, Any], Any]
+    observe: Callable[[Any, Any], Observation]
