@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.ticker import LogLocator, NullFormatter
 from scipy.stats import rankdata
 
 from jaxbart import convergence
@@ -49,7 +50,7 @@ def rhat_by_sweeps(model: Any, name: str = "f", ax: Any = None, **style: Any) ->
     draws, sweeps = _draws(model, name), model.sweeps_
     if len(sweeps) < (least := 4 * convergence.LEAST_DRAWS):
         raise ValueError(f"This plot needs {least} draws per chain or more; got {len(sweeps)}.")
-    size = int(np.clip(len(sweeps) // 32, convergence.LEAST_DRAWS, WINDOW_DRAWS))
+    size = int(np.clip(len(sweeps) // 64, convergence.LEAST_DRAWS, WINDOW_DRAWS))
     lasts = np.unique(np.geomspace(2 * size, len(sweeps), NUM_WINDOWS).round().astype(int)) - 1
     firsts = np.searchsorted(sweeps, sweeps[lasts] / 2)
     windows = np.linspace(firsts, lasts, size).round().astype(int)
@@ -58,6 +59,9 @@ def rhat_by_sweeps(model: Any, name: str = "f", ax: Any = None, **style: Any) ->
     ax = ax or plt.subplots(layout="constrained")[1]
     (line,) = ax.semilogx(sweeps[lasts], median, **style)
     ax.fill_between(sweeps[lasts], low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    ax.xaxis.set_major_formatter("{x:,.0f}")
     ax.axhline(1, color="0.5", linewidth=0.6)
     ax.set_xlabel("Sweeps")
     ax.set_ylabel(f"R-hat of {name}", parse_math=False)

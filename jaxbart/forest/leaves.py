@@ -58,7 +58,9 @@ class Leaves(Protocol):
 
 
 def _shared(variates: Array) -> Array:
-    return jnp.stack([variates[..., side] for side in SIDE], axis=-1)
+    # Without the barrier, XLA would compute each variate anew for every candidate.
+    variates = lax.optimization_barrier(variates)
+    return jnp.where(np.array(SIDE, bool), variates[..., 1:], variates[..., :1])
 
 
 @dataclass(frozen=True)
