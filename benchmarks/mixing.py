@@ -55,8 +55,8 @@ def main():
                 covered = "" if name in TABLES else f", {coverage:.0%}"
                 cells.append(f"{draws:.1f} / {seconds:.2f} ({error:#.3g}{covered})")
                 rates.append(draws / seconds)
-            ratio = rates[0] / max(rates[1:], default=np.nan)
-            print(f"| {name} | {num_rows:,} |", " | ".join(cells), f"| {ratio:.1f}x |", flush=True)
+            ratio = f"{rates[0] / max(rates[1:]):.1f}x" if args.peers else "-"
+            print(f"| {name} | {num_rows:,} |", " | ".join(cells), f"| {ratio} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from jaxbart.chains.padding import pad_columns
 from jaxbart.estimators import export, files
 from jaxbart.estimators.diagnostics import Diagnostics, diagnose
 from jaxbart.estimators.inputs import check_seed
-from jaxbart.estimators.jobs import Job, make_key
+from jaxbart.estimators.jobs import Job, digest, make_key
 from jaxbart.estimators.limits import check_stored_trees, check_traces
 from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.recording import STARTS, Draw
@@ -190,14 +190,15 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
             **settings,
         )
 
-    def _plan(self, *data: np.ndarray) -> Job:
+    def _plan(self, schema: Schema, *data: np.ndarray, weighted: bool) -> Job:
         """Decide where the chains start. `data` is all that the draws depend on."""
         settings, earlier = self.get_params(), None
         if self.prior_only:
             settings |= {"start": "roots", "checkpoint": None}
         elif self.warm_start and self.__sklearn_is_fitted__():
             earlier = Checkpoint(self._posterior.forests, self._run)
-        return Job.create(settings, self._schedule, data, earlier)
+        fingerprint = {"data": digest(schema, *data), "weighted": weighted}
+        return Job.create(settings, self._schedule, fingerprint, earlier)
 
     def _draw_from_prior(
         self, job: Job, prior: ForestPrior, net: SplitNet, per_draw: int = 1
@@ -296,7 +297,9 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         posterior = self.traces_
         groups = {"sample_stats": {"total_log_likelihood": posterior.pop("log_likelihood")}}
         groups["posterior"] = posterior | self.records_
-        if X is not None:
+        if X is not None or y is not None:
+            if self._run.recipe["weighted"] and row_arguments.get("sample_weight") is None:
+                raise ValueError("The model was fitted with sample_weight. Pass it here too.")
             groups["log_likelihood"] = {"y": self.log_likelihood(X, y, **row_arguments)}
         return export.to_arviz(groups, getattr(self, "classes_", None))
 

@@ -47,12 +47,14 @@ class Units:
         """The unit of the noise standard deviation."""
         return self.spread * self.weight**0.5
 
-    def of_traces(self, weights: np.ndarray) -> dict[str, tuple[float, float]]:
+    def of_traces(
+        self, weights: np.ndarray, fixed_sigma: float | None
+    ) -> dict[str, tuple[float, float]]:
         """Give the shift and scale of each trace, given the `weights` that the sampler sees."""
         constant = np.log(weights).sum() / 2 - len(weights) * np.log(self.spread)
         return {
             "f": (self.offset, self.spread),
-            "sigma": (0, self.sigma),
+            "sigma": (fixed_sigma, 0) if fixed_sigma else (0, self.sigma),
             "log_likelihood": (constant, 1),
         }
 

@@ -107,7 +107,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         self._check_storage(num_trees * len(offsets), len(classes))
 
         schema, X = Schema.learn(table, rows)
-        job = self._plan(X, y, weights)
+        job = self._plan(schema, X, y, weights, weighted=sample_weight is not None)
         net = SplitNet.from_data(X, self.cutpoints, class_level_scores(X, schema, y, weights))
         reach, leaves = (
             (PROBIT_REACH, "gaussian") if is_probit else (LOGIT_REACH / 2**0.5, "log-gamma")

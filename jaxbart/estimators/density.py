@@ -95,7 +95,7 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         rows, weights = check_repeats(sample_weight, table.num_rows)
         num_nodes = self._count_nodes(len(weights))
         schema, X = Schema.learn(table, rows)
-        job = self._plan(X, weights)
+        job = self._plan(schema, X, weights, weighted=sample_weight is not None)
         net, domain = self._divide_box(X, schema, weights, num_nodes)
         prior = self._forest_prior(schema, net, REACH, "log-gamma")
         proposal = None

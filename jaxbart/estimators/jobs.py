@@ -1,6 +1,7 @@
 """One call of `fit`: where its chains start, and whether they go on from an earlier run."""
 
 import hashlib
+import json
 import math
 import os
 import time
@@ -21,6 +22,7 @@ from jaxbart.estimators import files
 from jaxbart.estimators.inputs import check_seed
 from jaxbart.estimators.recording import STARTS, Data, make_sampler
 from jaxbart.estimators.runs import MISLEADING_ERROR, Checkpoint, Run
+from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.stages import Stages
 from jaxbart.forest.bins import Bins
 from jaxbart.models.gibbs import Gibbs
@@ -61,17 +63,17 @@ class Job:
         cls,
         settings: dict[str, Any],
         schedule: Schedule,
-        data: tuple[np.ndarray, ...],
+        fingerprint: dict[str, Any],
         earlier: Checkpoint | None,
     ) -> "Job":
-        """Check that `earlier`, a checkpoint and a forked run came from the same `data`."""
+        """Check that `earlier`, a checkpoint and a forked run came from the same data."""
         deadline = time.monotonic() + (settings["max_seconds"] or math.inf)
         recipe = {k: x for k, x in files.plain_settings(settings).items() if k not in FREE}
-        recipe["data"] = _digest(data)
+        recipe |= fingerprint
         start, path = settings["start"], settings["checkpoint"]
         if earlier:
             earlier = _prepare_to_go_on(earlier, recipe, schedule, "The earlier fit", "warm_start")
-        if path is not None and os.path.exists(path):
+        if path is not None and os.path.exists(path) and os.path.getsize(path):
             saved = files.read(path, [Checkpoint])[1]
             saved = _prepare_to_go_on(saved, recipe, schedule, f"The file {path}", "checkpoint")
             if not earlier or saved.run.snapshot.sweep > earlier.run.snapshot.sweep:
@@ -126,21 +128,29 @@ class Job:
         stages = Stages(settings["target_error"], self.deadline, save, settings["progress"])
         chains = Chains(sampler, key, data, num_chains, vectorised=model.bins.accelerated)
         done = stages.run(chains, self.schedule, make_run, snapshot, self.earlier)
+        if done.run.num_warmup < self.schedule.num_warmup:
+            message = f"max_seconds cut the warm-up to {done.run.num_warmup:,} sweeps."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         _warn_of_error(done.run, settings["target_error"])
         return done.forests, done.run
 
 
-def _digest(arrays: tuple[np.ndarray, ...]) -> str:
-    digest = hashlib.sha256()
+def digest(schema: Schema, *arrays: np.ndarray) -> str:
+    """Hash the data as the model reads it."""
+    total = hashlib.sha256(
+        json.dumps([[f.name, f.kind, len(f.levels)] for f in schema.features]).encode()
+    )
     for array in arrays:
         for start in range(0, len(array), 2**14):  # In blocks, so that no table is copied whole.
             block = np.asarray(array[start : start + 2**14], float)
-            digest.update(np.where(np.isnan(block), np.nan, block + 0.0).tobytes())
-    return digest.hexdigest()
+            total.update(np.where(np.isnan(block), np.nan, block + 0.0).tobytes())
+    return total.hexdigest()
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any], ignored: set[str]) -> str:
-    names = [name for name in sorted(old.keys() - ignored) if old[name] != new.get(name)]
+    names = [
+        name for name in sorted(old.keys() - ignored - {"weighted"}) if old[name] != new.get(name)
+    ]
     return " and ".join("other data" if x == "data" else f"{x}={old[x]!r:.60}" for x in names)
 
 
@@ -150,6 +160,8 @@ def _prepare_to_go_on(
     run, remedy = earlier.run, f"Undo the change to go on, or change {setting} to start afresh."
     if differences := _differences(run.recipe, recipe, {"thin"}):
         raise ValueError(f"{subject} was made with {differences}. {remedy}")
+    if run.num_warmup < schedule.num_warmup:  # A time limit cut it short, so finish it now.
+        earlier = earlier.without_draws(num_warmup=max(schedule.num_warmup, run.snapshot.sweep))
     if schedule.thin != run.recipe["thin"]:
         if schedule.thin % run.thin:
             raise ValueError(f"{subject} can only be thinned by a multiple of {run.thin}. {remedy}")

@@ -124,7 +124,7 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         if offset is not None:
             y = y - check_vector("offset", offset, table.num_rows)
         schema, X = Schema.learn(table, rows)
-        job = self._plan(X, y[rows], weights)
+        job = self._plan(schema, X, y[rows], weights, weighted=sample_weight is not None)
         units = Units.create(y[rows], weights, self.offset, self.sigma)
         target, weights = (y[rows] - units.offset) / units.spread, weights / units.weight
 
@@ -144,7 +144,7 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
                 model,
                 np.arange(len(X)),
                 self._encoder(schema, net),
-                units.of_traces(weights),
+                units.of_traces(weights, self.sigma),
             )
             sigma = run.trace("sigma")
         if self.sigma is not None:

@@ -20,7 +20,8 @@ class Run:
     Attributes
     ----------
     recipe : dict
-        The settings that the draws depend on, and under "data" a digest of the data.
+        The settings that the draws depend on, under "data" a digest of the data, and under
+        "weighted" whether it had weights.
     seed : list of int
     num_groups : int
         The number of independent starts, which forked chains share.
@@ -68,22 +69,30 @@ class Run:
         Independent chains show it by how they differ. A drift that they all share is a bias of
         at least half the change between their halves, and no number of chains averages it away.
         """
-        draws = self.traces["f"] if draws is None else draws
-        if draws.shape[1] == 1 and self.num_groups == 1:
+        draws = _rescale(self.traces["f"] if draws is None else draws)
+        if draws.shape[:2] == (1, 1):
             return 1.0
-        draws = draws - draws[0, 0]
         if not draws.any():
             return 0.0
-        squares = [drift(draws) ** 2 / 4]
-        if self.num_groups > 1:
-            squares.append(
-                1 / effective_draws(draws.reshape(self.num_groups, -1, draws[0, 0].size))
+        squares, num_groups = [drift(draws) ** 2 / 4], self.num_groups
+        if len(draws) > 1:
+            groups = draws.reshape(
+                num_groups if num_groups > 1 else len(draws), -1, draws[0, 0].size
             )
+            squares.append(1 / effective_draws(groups))
         return float(max(squares) ** 0.5)
+
+
+def _rescale(draws: np.ndarray) -> np.ndarray:
+    """Bring draws near 1, where their squares neither overflow nor cancel."""
+    draws = draws - draws[0, 0]
+    draws /= np.ptp(draws) or 1
+    return draws
 
 
 def drift(draws: np.ndarray) -> float:
     """Give the change in mean and sd from the chains' first halves to their last, over the sd."""
+    draws = _rescale(draws)
     half, variance = draws.shape[1] // 2, draws.var(axis=(0, 1)).mean()
     if not (half and variance):
         return 0.0
@@ -121,12 +130,15 @@ class Checkpoint:
             replace(new, traces=traces, records=records),
         )
 
+    def without_draws(self, **changes: Any) -> "Checkpoint":
+        """Keep only the states."""
+        return Checkpoint(ForestDraws.empty(), replace(self.run, traces={}, records={}, **changes))
+
     def thinned(self, factor: int) -> "Checkpoint":
         """Keep the draws that a run with `factor` times the `thin` would have kept."""
         run, kept = self.run, np.s_[:, factor - 1 :: factor]
         if run.shape[1] < factor:
-            empty = replace(run, thin=run.thin * factor, traces={}, records={})
-            return Checkpoint(ForestDraws.empty(), empty)
+            return self.without_draws(thin=run.thin * factor)
         forests = self.forests.take(np.arange(len(self.forests)).reshape(*run.shape, -1)[kept])
         traces, records = ({k: x[kept] for k, x in d.items()} for d in (run.traces, run.records))
         return Checkpoint(

@@ -53,7 +53,7 @@ class Stages:
                     schedule, done = longer, done.thinned(2)
                     bar.total = schedule.num_chains * schedule.num_sweeps
                     continue
-                if sweep < schedule.num_warmup and not num_kept and began > halfway:
+                if 0 < sweep < schedule.num_warmup and not num_kept and began > halfway:
                     schedule = replace(schedule, num_warmup=sweep)
 
                 end = schedule.num_sweeps

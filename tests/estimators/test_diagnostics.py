@@ -43,6 +43,14 @@ def test_weights_and_offsets_reach_the_log_likelihood():
     np.testing.assert_allclose(terms[..., kept], stats.norm.logpdf(Y[kept], mean[..., kept], sd))
     assert not terms[..., ~kept].any()
     np.testing.assert_allclose(model.traces_["log_likelihood"], terms.sum(axis=2), rtol=1e-5)
+    with pytest.raises(ValueError, match="fitted with sample_weight"):
+        model.to_arviz(X, Y, offset=offset)
+
+
+@pytest.mark.parametrize("unit", [2.0**-700, 2.0**700])
+def test_the_report_does_not_depend_on_the_units(unit):
+    plain, scaled = (regressor().fit(X, y).diagnostics(show=False) for y in (Y, unit * Y))
+    assert str(scaled) == str(plain)
 
 
 def test_a_classifiers_log_likelihood_goes_by_label():

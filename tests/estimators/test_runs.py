@@ -140,6 +140,7 @@ def test_a_target_out_of_reach_ends_with_a_warning():
     assert model.sweeps_[-1] == 50 + 20 * stages.MOST_THINNING
 
 
+@pytest.mark.filterwarnings("ignore:max_seconds cut")
 @pytest.mark.parametrize(
     "settings", [{"num_warmup": 10**8}, {"num_draws": 10**4}, {"target_error": 0}], ids=str
 )
@@ -158,6 +159,22 @@ def test_a_time_limit_ends_a_run_as_a_plain_one_would_have_ended(settings, monke
     sweeps, thin = model.sweeps_, np.diff(model.sweeps_)[0]
     plain = regressor(num_warmup=sweeps[0] - thin, num_draws=len(sweeps), thin=thin)
     assert_same_draws(model, plain.fit(X, Y))
+
+
+def test_a_warm_up_that_was_cut_short_is_finished_by_going_on(tmp_path):
+    model = regressor(num_warmup=400, checkpoint=tmp_path / "checkpoint")
+    model.checkpoint.touch()
+    with pytest.warns(ConvergenceWarning, match="warm-up to 50 sweeps"):
+        clone(model).set_params(max_seconds=1e-9).fit(X, Y)
+
+    assert_same_draws(model.fit(X, Y), regressor(num_warmup=400).fit(X, Y))
+
+
+def test_the_same_numbers_as_a_category_are_other_data():
+    table = pd.DataFrame({"a": X[:, 0], "b": np.arange(101) % 3})
+    model = regressor(warm_start=True).fit(table, Y)
+    with pytest.raises(ValueError, match="other data"):
+        model.fit(table.astype({"b": "category"}), Y)
 
 
 @pytest.mark.parametrize("name", ["regressor", "logit"])
