@@ -58,7 +58,7 @@ class Diagnostics:
                 rows.append([label, *(_cell(name, values[name], is_worst) for name in names)])
         width = max(len(row[0]) for row in rows)
         rates = (f"{move} {share:.0%}" for move, share in self.acceptance.items())
-        meaning = MEANINGS[self.verdict].format(self.error)
+        meaning = MEANINGS[self.verdict].format(f"{self.error:.{int(self.error < 0.01)}%}")
         lines = [
             self.heading,
             *(f"{row[0]:<{width}}" + "".join(f"{x:>10}" for x in row[1:]) for row in rows),
@@ -79,10 +79,10 @@ COLUMNS = {
     "error_share": ("error/sd", "{:.2f}", True),
 }
 MEANINGS = {
-    "good": "The chains agree, and Monte Carlo error moves f by about {:.0%} of its posterior sd.",
-    "usable": "The chains differ in detail. Together they fix f to about {:.0%} of its posterior "
+    "good": "The chains agree, and Monte Carlo error moves f by about {} of its posterior sd.",
+    "usable": "The chains differ in detail. Together they fix f to about {} of its posterior "
     "sd, which serves for means and intervals.",
-    "unreliable": "Monte Carlo error moves f by {:.0%} of its posterior sd or more, so means are "
+    "unreliable": "Monte Carlo error moves f by {} of its posterior sd or more, so means are "
     "noisy and intervals are off.",
 }
 
@@ -120,9 +120,10 @@ def diagnose(run: Run, forests: ForestDraws, f: np.ndarray, max_depth: int) -> D
     if max(drift(scalars["log_likelihood"]) / UNSETTLED_DRIFT, drift(f) / MISLEADING_ERROR / 2) > 1:
         longer = 2 * (run.num_warmup + num_draws * run.thin)
         advice.append(f"The chains are still drifting: raise num_warmup to {longer:,} or more.")
-    if verdict != "good":
+    if error > GOOD_ERROR:
         who = "the forked model's num_chains" if run.is_forked else "num_chains"
         advice.append(f"To halve the error, raise {who} to {4 * run.num_groups}.")
+    if verdict != "good":
         advice.append("To bring the chains closer, raise thin and num_warmup.")
     if at_limit > CROWDED_DEPTH:
         advice.append(f"Raise max_depth above {max_depth}, unless the limit is meant.")

@@ -19,7 +19,9 @@ from jaxbart.forest.trees import Forest, depth_of, read, write
 from jaxbart.forest.variates import to_uniform
 
 LEAF, LOWER, UPPER = 0, 1, 2
-TWIG_STOP = 0.75  # The chance that a descent ends on a twig and not on one of its leaves.
+# The chance that a descent ends on a twig and not on one of its leaves, by whether the prior is
+# sparse. Pruning limits the turnover of splits, but only growing finds a feature among thousands.
+TWIG_STOP = {False: 0.75, True: 0.5}
 
 
 @jax.tree_util.register_dataclass
@@ -59,7 +61,8 @@ def nearby_cut(bits: Array, cut: Array, num_left: Array) -> Array:
 def choose_sites(bits: Array, forest: Forest, prior: ForestPrior, table: ColumnTable) -> Sites:
     """Choose a site in each tree from `bits`, which are uint32 of shape `(6, tree)`."""
     turns, stop_bits, column_bits, cut_bits, stride_bits, shot_bits = bits
-    stop = to_uniform(stop_bits) < TWIG_STOP
+    twig_stop = TWIG_STOP[prior.sparse]
+    stop = to_uniform(stop_bits) < twig_stop
     slot, box = descend(forest, prior.num_cuts, turns.astype(jnp.int32), stop)
     depth, room = depth_of(slot), Room.of(box, table)
 
@@ -85,9 +88,9 @@ def choose_sites(bits: Array, forest: Forest, prior: ForestPrior, table: ColumnT
 
     # A leaf finds the pair from either of its cuts, and may have had to pass a twig.
     below_twig = (slot > 1) & ~forest.splits(slot ^ 1)
-    from_leaf = jnp.where(below_twig, 1 - TWIG_STOP, 1) * jnp.where(has_second, 2, 1)
+    from_leaf = jnp.where(below_twig, 1 - twig_stop, 1) * jnp.where(has_second, 2, 1)
     as_leaf = jnp.log((1 - prior.split_prob(depth)) * from_leaf / num_left) + log_proposal
-    from_twig = jnp.where(depth == forest.max_depth - 1, 1, TWIG_STOP)
+    from_twig = jnp.where(depth == forest.max_depth - 1, 1, twig_stop)
     as_split = prior.log_split(table, room, depth, column, cuts, (low, high), (True, True))
     as_split += jnp.log(from_twig)
     log_weights = [
