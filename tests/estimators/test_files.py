@@ -53,6 +53,18 @@ def test_the_other_models_of_format_1_open_whole(name):
         assert model.predict(ROWS).tolist() == expected["labels"]
 
 
+def test_the_chains_of_format_1_go_on():
+    model, X = load(SAVED / "version-1-chains.jaxbart"), np.arange(120).reshape(40, 3) % 7
+    expected = json.loads((SAVED / "version-1-chains.json").read_text())
+
+    model.set_params(warm_start=True, num_draws=9).fit(X, X[:, 0] * X[:, 1])
+
+    assert model.sweeps_.tolist() == list(range(51, 60))
+    np.testing.assert_array_equal(model.traces_["sigma"][:, :4], expected["sigma"])
+    np.testing.assert_allclose(model.predict_draws(X[:3])[:, :4], expected["draws"], atol=1e-4)
+    assert model.sigma_.max() < 2 * np.max(expected["sigma"])
+
+
 @pytest.mark.parametrize(
     "labels", [["b", "å", "a"], [True, False], np.uint8([7, 0]), [-1.0, 2.0], [2**60, 2**60 + 1]]
 )
