@@ -283,7 +283,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         """
         run = self._run
         f = run.trace("f") if X is None else self._f(X)
-        report = diagnose(run, self._posterior.forests, f, run.recipe["max_depth"])
+        report = diagnose(run, self._posterior.forests, f)
         if show:
             print(report)
         return report
@@ -308,9 +308,10 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         """Give the `(chain, draw, row)` log-likelihood of each row."""
 
     def fork(self, copies: int = 1, **settings: Any) -> Self:
-        """Give an unfitted estimator, with `copies` chains that start where each of these ended.
+        """Give an unfitted estimator, with `copies` chains that start from each of these.
 
-        Fit it on the same data. `settings` may change the chains, but not the priors.
+        They take the states at the last multiple of 50 sweeps. Fit it on the same data.
+        `settings` may change the chains, but not the priors.
         """
         check_count("copies", copies, 1)
         run = self._run

@@ -14,10 +14,14 @@ from jaxbart.forest.bins import Bins
 from jaxbart.forest.tails import log_below
 
 
+def _scores(sums: Array, offsets: Array) -> Array:
+    return sums.reshape(-1, len(offsets), sums.shape[-1]) + offsets[:, None]
+
+
 @jax.jit
 def _probabilities(sums: Array, offsets: Array) -> Array:
     """Turn `(forest, row)` into `(draw, class, row)`. A single offset means the probit link."""
-    scores = sums.reshape(-1, len(offsets), sums.shape[-1]) + offsets[:, None]
+    scores = _scores(sums, offsets)
     if len(offsets) == 1:
         return erfc(scores * np.array([[1], [-1]], np.float32) * 0.5**0.5) / 2
     return jax.nn.softmax(scores, axis=1)
@@ -31,7 +35,7 @@ def _mean_probabilities(sums: Array, offsets: Array) -> Array:
 @jax.jit
 def _log_probabilities(sums: Array, labels: Array, offsets: Array) -> Array:
     """Give `(draw, row)` logs, which stay finite where a probability would round to 0."""
-    scores = sums.reshape(-1, len(offsets), sums.shape[-1]) + offsets[:, None]
+    scores = _scores(sums, offsets)
     if len(offsets) == 1:
         return log_below(jnp.where(labels == 1, scores[:, 0], -scores[:, 0]))
     return jnp.take_along_axis(jax.nn.log_softmax(scores, axis=1), labels[None, None], 1)[:, 0]

@@ -119,13 +119,9 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
             amounts = (weights * (y == label) for label in range(len(classes)))
             bins, counts = pool_rows(net.encode(X), *amounts)
             model = (_probit if is_probit else _logit)(bins, prior, counts, offsets)
-            gibbs, live = (
-                models.PROBIT if is_probit else models.LOGIT,
-                np.asarray(model.bins.codes)[0],
-            )
-            forests, run = job.sample(
-                gibbs, model, np.flatnonzero(live), self._encoder(schema, net)
-            )
+            gibbs = models.PROBIT if is_probit else models.LOGIT
+            live = np.flatnonzero(np.asarray(model.bins.codes)[0])
+            forests, run = job.sample(gibbs, model, live, self._encoder(schema, net))
         return self._adopt(
             ClassPosterior(schema, net, forests, classes, offsets, int(self.num_chains), state=run)
         )

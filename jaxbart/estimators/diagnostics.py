@@ -94,7 +94,7 @@ def _cell(name: str, values: np.ndarray, is_worst: int) -> str:
     return form.format(np.quantile(values, share, method="nearest")) if values.size else "-"
 
 
-def diagnose(run: Run, forests: ForestDraws, f: np.ndarray, max_depth: int) -> Diagnostics:
+def diagnose(run: Run, forests: ForestDraws, f: np.ndarray) -> Diagnostics:
     """Report on `run`, with `f` of shape `(chain, draw, row, ...)`."""
     (num_chains, num_draws), error = run.shape, run.error(f)
     if num_draws < convergence.LEAST_DRAWS:
@@ -109,6 +109,7 @@ def diagnose(run: Run, forests: ForestDraws, f: np.ndarray, max_depth: int) -> D
         forests = ForestDraws.concatenate(list(run.snapshot.forests.values()))
     chosen = np.unique(np.linspace(0, len(forests) - 1, MEASURED_FORESTS).astype(int))
     leaves, depths = forests.take(chosen).tree_sizes()
+    max_depth = run.recipe["max_depth"]
     at_limit = float(np.mean(depths == max_depth))
 
     advice, verdict = [], "usable"

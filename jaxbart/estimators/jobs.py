@@ -27,7 +27,7 @@ from jaxbart.estimators.stages import Stages
 from jaxbart.forest.bins import Bins
 from jaxbart.models.gibbs import Gibbs
 
-# Settings that a run may go on without, and those that only a fork may change besides.
+# Settings that may change when a run goes on, and those that only a fork may change besides.
 FREE = {
     "num_draws",
     "progress",

@@ -237,13 +237,12 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         """Give the `(chain, draw, row)` log density of each `y`; arguments as for `fit`."""
         require_outcome(y)
         terms = self.predict_draws(X, offset=offset)
-        y, weights = (
-            check_vector("y", y, terms.shape[2]),
-            check_weights(sample_weight, terms.shape[2]),
-        )
+        y = check_vector("y", y, terms.shape[2])
+        weights = check_weights(sample_weight, terms.shape[2])
+        scale = np.where(weights > 0, weights, 1) ** -0.5
         for of_chain, sigma in zip(terms, self._posterior.sigma, strict=True):
-            sd = np.outer(sigma, np.where(weights > 0, weights, 1) ** -0.5)
-            of_chain[:] = np.where(weights > 0, stats.norm.logpdf(y, of_chain, sd), 0)
+            of_chain[:] = stats.norm.logpdf(y, of_chain, np.outer(sigma, scale))
+        terms[..., weights == 0] = 0
         return terms
 
     def predict_interval(
