@@ -10,48 +10,58 @@ import jax
 import numpy as np
 from problems import make_problem
 
-from jaxbart import ForestPrior, SplitNet, init, step
+from jaxbart import ForestPrior, SplitNet
+from jaxbart.estimators.calibration import noise_prior
+from jaxbart.models import regression
+
+PROFILED_SWEEPS = 8  # One of them shifts inner cuts.
 
 
-def prepare(num_rows, num_chains, max_depth):
-    """Give a lowered program `(count, states, *data) -> states`, and its arguments."""
+def prepare(num_rows, num_chains, max_depth, options=None):
+    """Give `run(count, states) -> states` for a regression, and the first states."""
     X, y, _, _ = make_problem("friedman", num_rows, 0)
     net = SplitNet.from_data(X[:100_000])
-    bins, prior = net.encode(X), ForestPrior.create(net, scale=np.ptp(y) / 4, max_depth=max_depth)
+    prior = ForestPrior.create(net, scale=np.ptp(y) / 4, max_depth=max_depth)
+    noise = noise_prior(y.std() / 2, 3, 0.9, False, None)
+    model = regression.Regression.padded(net.encode(X), y - y.mean(), np.ones(len(y)), prior, noise)
     keys = jax.random.split(jax.random.key(0), num_chains)
+    keys, over_chains = (keys[0], lambda f: f) if num_chains == 1 else (keys, jax.vmap)
 
-    def run(count, states, keys, *data):
-        def sweep(key, state):
-            return step(jax.random.fold_in(key, state.num_sweeps), state, *data, 1.0)[0]
+    def run(count, states, keys, model):
+        def sweep(number, states):
+            def step(key, state):
+                return regression.step(jax.random.fold_in(key, number), state, model)
 
-        if num_chains == 1:
-            return jax.lax.fori_loop(0, count, lambda _, state: sweep(keys[0], state), states)
-        return jax.lax.fori_loop(0, count, lambda _, states: jax.vmap(sweep)(keys, states), states)
+            return over_chains(step)(keys, states)
 
-    states = jax.vmap(init, (0, None, None))(keys, prior, bins)
-    states = jax.tree.map(lambda leaf: leaf[0], states) if num_chains == 1 else states
-    arguments = states, keys, prior, bins, jax.device_put(np.float32(y - y.mean()))
-    return jax.jit(run).lower(1, *arguments), arguments
+        return jax.lax.fori_loop(0, count, sweep, states)
+
+    states = jax.jit(lambda m: over_chains(lambda key: regression.init(key, m))(keys))(model)
+    program = jax.jit(run, compiler_options=options)
+    return lambda count, states: program(count, states, keys, model), states
 
 
-def report(program, arguments, num_sweeps, num_kernels=8):
-    states, *data = arguments
-    states = jax.block_until_ready(program(num_sweeps, states, *data))
-    began = time.perf_counter()
-    jax.block_until_ready(program(num_sweeps, states, *data))
-    print(f"{(time.perf_counter() - began) / num_sweeps * 1e3:.3f} ms per sweep of all chains")
-
+def list_kernels(run):
+    """Count the calls, and the microseconds, of each GPU kernel in a sweep of `run(count)`."""
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
-            jax.block_until_ready(program(8, states, *data))
+            jax.block_until_ready(run(PROFILED_SWEEPS))
         profile = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
     planes = [plane for plane in profile.planes if plane.name.startswith("/device:GPU")]
     streams = [line for plane in planes for line in plane.lines if line.name.startswith("Stream")]
     calls, micros = Counter(), Counter()
     for event in (event for stream in streams for event in stream.events):
-        name = event.name.rstrip("0123456789_")
-        calls[name] += 1 / 8
-        micros[name] += event.duration_ns / 8e3
+        calls[event.name] += 1 / PROFILED_SWEEPS
+        micros[event.name] += event.duration_ns / 1e3 / PROFILED_SWEEPS
+    return calls, micros
+
+
+def report(run, states, num_sweeps, num_kernels=8):
+    states = jax.block_until_ready(run(num_sweeps, states))
+    began = time.perf_counter()
+    jax.block_until_ready(run(num_sweeps, states))
+    print(f"{(time.perf_counter() - began) / num_sweeps * 1e3:.3f} ms per sweep of all chains")
+    calls, micros = list_kernels(lambda count: run(count, states))
     if calls:
         print(f"  {calls.total():.0f} kernels and {micros.total():.0f} us on the card per sweep")
     for name, total in micros.most_common(num_kernels):
@@ -66,9 +76,8 @@ def main():
     parser.add_argument("--sweeps", type=int, default=100)
     args = parser.parse_args()
     for num_rows in args.rows:
-        lowered, arguments = prepare(num_rows, args.chains, args.max_depth)
         print(f"{num_rows:,} rows: ", end="")
-        report(lowered.compile(), arguments, args.sweeps)
+        report(*prepare(num_rows, args.chains, args.max_depth), args.sweeps)
 
 
 if __name__ == "__main__":

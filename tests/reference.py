@@ -8,7 +8,7 @@ import itertools
 import jax
 import numpy as np
 
-from jaxbart import Forest
+from jaxbart import Bins, Forest
 
 
 def root_box(num_cuts):
@@ -94,6 +94,11 @@ def random_forest(rng, num_cuts, num_trees, max_depth, dtype=np.uint8):
     probs, mass = polynomial(0.9, 0.4, max_depth), np.ones(len(num_cuts))
     trees = [draw_tree(rng, root_box(num_cuts), probs, mass) for _ in range(num_trees)]
     return to_forest(trees, max_depth, rng.normal(size=(2 << max_depth, num_trees)), dtype)
+
+
+def shaped(bins, accelerated):
+    """Give the same rows in the shape for an accelerator, or for a CPU."""
+    return Bins.create(np.asarray(bins.codes), bins.num_rows, accelerated)
 
 
 def data_codes(bins):

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbart.forest.bins import Bins
+
 COLUMN_UNIT = 16
 MOST_ROWS = 2**16  # Past this a fit outlasts its compiling, and spare columns only cost memory.
 
@@ -30,5 +32,6 @@ def pad_columns(model: Any) -> Any:
         columns_of_feature=jax.device_put(np.zeros((0, 0), np.int32)),  # Only sparse reads it.
     )
     # A leaf with no cut left may be visited through a spare column, which must show its rows.
-    codes = pad(bins.codes, np.asarray(bins.codes)[0] > 0)
-    return replace(model, bins=replace(bins, codes=codes), prior=prior)
+    codes = np.asarray(bins.codes)
+    codes = np.concatenate([codes, np.tile(codes[0] > 0, (size - len(codes), 1))])
+    return replace(model, bins=Bins.create(codes, bins.num_rows, bins.accelerated), prior=prior)

@@ -1,4 +1,4 @@
-"""Binned rows, and the passes over them that the sweep is made of."""
+"""Binned rows, and sums over them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,14 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbart.forest.boxes import Box
-from jaxbart.forest.likelihoods import Sums
-from jaxbart.forest.trees import entry
+from jaxbart.forest.bitsets import to_planes
 
 LANES = 8  # Floats in a 256-bit vector.
 FOLD = 8  # The longest inner sum that LLVM unrolls and vectorises; 16 is ten times slower.
 LEAST_WIDTH = 256  # Fewer rows would hardly be faster.
-FUSED_LEVELS = 2  # On a CPU, the levels of a box tested in the first pass. Most boxes end there.
 
 
 def padded_size(num_rows: int) -> int:
@@ -35,14 +32,27 @@ class Bins:
     codes : Array, shape (column, padded row)
         1 plus the number of cutpoints below the row's value. Padding is 0, which no node holds.
     num_rows : int
-    accelerated : bool
-        Whether passes over the rows take the shape that suits an accelerator or a CPU. Both
-        sample the same posterior on any device.
+    planes : Array, shape (bit, column, padded row / 32), or None
+        The codes again, bit by bit. With them, passes over the rows take the shape that suits an
+        accelerator, and else a CPU. Both sample the same posterior on any device.
     """
 
     codes: Array
     num_rows: int = field(metadata={"static": True})
-    accelerated: bool = field(metadata={"static": True})
+    planes: Array | None
+
+    @classmethod
+    def create(cls, codes: np.ndarray, num_rows: int, accelerated: bool | None = None) -> "Bins":
+        """Put padded `codes` on the default device; by default in the shape that suits it."""
+        placed = jax.device_put(codes)
+        if accelerated is None:
+            accelerated = placed.device.platform != "cpu"
+        return cls(placed, num_rows, jax.device_put(to_planes(codes)) if accelerated else None)
+
+    @property
+    def accelerated(self) -> bool:
+        """Whether the rows are shaped for an accelerator."""
+        return self.planes is not None
 
     @property
     def width(self) -> int:
@@ -71,52 +81,17 @@ class Bins:
         """Give the numbered `rows`, by way of the host."""
         codes = np.zeros((len(self.codes), padded_size(len(rows))), self.codes.dtype)
         codes[:, : len(rows)] = np.asarray(self.codes)[:, rows]
-        return replace(self, codes=jax.device_put(codes), num_rows=len(rows))
+        return Bins.create(codes, len(rows), self.accelerated)
 
-    def select(self, columns: Array, box: Box, depths: Array, tree: Array) -> Array:
-        """Give the codes of one tree's column for the rows in its box, and 0 for the others."""
-
-        def narrow(level: int | Array, codes: Array) -> Array:
-            low, high = (entry(end, level, tree).astype(codes.dtype) for end in (box.low, box.high))
-            tested = entry(self.codes, entry(box.column, level, tree))
-            # Unsigned codes below `low` wrap around, so one comparison tests both ends.
-            return jnp.where(tested - low <= high - low, codes, 0)
-
-        num_levels = len(box.column)
-        fused = num_levels if self.accelerated else min(num_levels, FUSED_LEVELS)
-        codes = entry(self.codes, entry(columns, tree))
-        for level in range(fused):
-            codes = narrow(level, codes)
-        if fused == num_levels:
-            return codes
-        return lax.while_loop(
-            lambda carry: carry[0] > fused,
-            lambda carry: (carry[0] - 1, narrow(carry[0] - 1, carry[1])),
-            (entry(depths, tree), codes),
-        )[1]
-
-    def sum_groups(self, masks: Sequence[Array], rows: Sums) -> list[Sums]:
-        """Sum the rows' statistics over each of the nested `masks`, less the mask after it."""
-        if rows.weight.ndim:
-            # Weights may span many decades, so no sum is taken as a difference.
-            masks = [*map(jnp.logical_xor, masks[:-1], masks[1:]), masks[-1]]
-            sums = self._sum_together([jnp.where(m, term, 0) for m in masks for term in rows])
-            return [Sums(*sums[i : i + 2]) for i in range(0, len(sums), 2)]
-        # With equal weights, counting and sharing the masks saves a third of the work.
-        terms = [t for m in masks for t in (m.astype(jnp.int32), jnp.where(m, rows.total, 0))]
-        sums = self._sum_together(terms)
-        sums = [*map(jnp.subtract, sums[:-2], sums[2:]), *sums[-2:]]
-        return [Sums(rows.weight * sums[i], sums[i + 1]) for i in range(0, len(sums), 2)]
-
-    def _sum_together(self, terms: Sequence[Array]) -> Sequence[Array]:
+    def sum_together(self, terms: Sequence[Array]) -> Sequence[Array]:
         """Sum several arrays of shape `(padded row,)` in one pass.
 
         XLA does not vectorise a long float sum on a CPU, so there it is folded in short ones.
         The order is fixed, which makes sums repeatable, and they are as exact as pairwise sums.
         """
         while self._folds(terms[0]):
-            terms = _sum_axis([term.reshape(-1, FOLD, LANES) for term in terms], 1)
-        return _sum_axis([term.ravel() for term in terms], 0)
+            terms = sum_axis([term.reshape(-1, FOLD, LANES) for term in terms], 1)
+        return sum_axis([term.ravel() for term in terms], 0)
 
     def sum_rows(self, term: Array) -> Array:
         """Sum one array of shape `(padded row,)`, however long the formula that makes it."""
@@ -128,6 +103,7 @@ class Bins:
         return not self.accelerated and term.size % (FOLD * LANES) == 0
 
 
-def _sum_axis(terms: Sequence[Array], axis: int) -> Sequence[Array]:
+def sum_axis(terms: Sequence[Array], axis: int) -> Sequence[Array]:
+    """Sum several arrays along `axis` in one pass."""
     zeros = [np.zeros((), term.dtype) for term in terms]
     return lax.reduce(list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), [axis])

@@ -13,7 +13,8 @@ from jax import Array, lax
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.boxes import Box, descend, fold_splits
 from jaxbart.forest.columns import ColumnTable, Room
-from jaxbart.forest.evaluation import add_subtree
+from jaxbart.forest.evaluation import cross_split
+from jaxbart.forest.groups import find_groups
 from jaxbart.forest.likelihoods import Likelihood
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.sites import nearby_cut
@@ -65,10 +66,11 @@ def shift_inner_cuts(
     column, cut = forest.rule(slot)
     low, high = box.interval(column, prior.num_cuts)
     new_cut = nearby_cut(stride_bits, cut, high - low)
+    both_cuts = jnp.stack([cut, new_cut])
 
     before, after = lax.map(
         lambda site_cut: log_prior_with_cut(forest, prior, table, slot, site_cut),
-        jnp.stack([cut, new_cut]),
+        both_cuts,
     )
     threshold = jnp.log(to_uniform(accept_bits)) + before - after
     possible = (slot > 0) & (after > -jnp.inf)
@@ -77,12 +79,9 @@ def shift_inner_cuts(
     def try_shift(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         working, accepted = carry
         tree = queue[turn]
-        codes = bins.select(column, box, depth, tree)
-        was_right, is_right = (codes > c[tree].astype(codes.dtype) for c in (cut, new_cut))
+        [(was_right, is_right)] = find_groups(bins, column, box, slot, both_cuts, tree).masks
         moved, rightward = was_right ^ is_right, jnp.where(new_cut[tree] < cut[tree], 1, -1)
-        change = jnp.zeros_like(working)
-        for child, sign in (2 * slot[tree], -rightward), (2 * slot[tree] + 1, rightward):
-            change = add_subtree(change, forest, tree, child, bins, moved, sign)
+        change = cross_split(forest, tree, slot[tree], bins, moved, rightward)
         gains = likelihood.recentre(likelihood.row_sums(working), change)[1]
         accept = bins.sum_rows(gains) > threshold[tree]
         shifted = likelihood.advance(working, likelihood.increment(change))

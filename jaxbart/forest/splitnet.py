@@ -6,10 +6,10 @@ values has two, with those lowest and highest; a category has several orders of 
 """
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -18,6 +18,7 @@ from jaxbart.forest.bins import Bins, padded_size
 
 NUM_CUTS = 254  # The most that codes of one byte allow, beside the code for padding.
 NUM_GRID_CUTS = 54  # Of those, how many "auto" spends on long tails.
+BLOCK_ROWS = 2**13  # Rows that a thread encodes at a time.
 NUM_ORDERS = 7  # Shuffled orders of a category's levels.
 
 
@@ -165,12 +166,18 @@ class SplitNet:
         if X.shape[1] != len(self.features):
             raise ValueError(f"X has {X.shape[1]} features; the net has {len(self.features)}.")
         dtype = np.min_scalar_type(num_cuts.max() + 1)
-        codes, start = np.zeros((len(num_cuts), padded_size(len(X))), dtype), 0
-        for feature, values in zip(self.features, X.T, strict=True):
-            codes[start : start + len(feature.codes), : len(X)] = feature.encode(values)
-            start += len(feature.codes)
-        placed = jax.device_put(codes)
-        return Bins(placed, len(X), accelerated=placed.device.platform != "cpu")
+        codes = np.zeros((len(num_cuts), padded_size(len(X))), dtype)
+        starts = np.cumsum([0, *(len(feature.codes) for feature in self.features)])
+
+        def encode_block(first: int) -> None:
+            block = X[first : first + BLOCK_ROWS]
+            for j, feature in enumerate(self.features):
+                columns, rows = slice(starts[j], starts[j + 1]), slice(first, first + len(block))
+                codes[columns, rows] = feature.encode(block[:, j])
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(encode_block, range(0, len(X), BLOCK_ROWS)))
+        return Bins.create(codes, len(X))
 
 
 def place_cutpoints(values: np.ndarray, method: str, num_cuts: int = NUM_CUTS) -> np.ndarray:

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbart.forest.bins import Bins
-from jaxbart.forest.evaluation import evaluate, sum_trees
+from jaxbart.forest.evaluation import evaluate, evaluate_if
 from jaxbart.forest.growth import grow_forest
 from jaxbart.forest.likelihoods import Additive, Likelihood, Multiplicative
 from jaxbart.forest.prior import ForestPrior
@@ -233,7 +233,7 @@ def sweep(
 
     state = replace(state, forest=forest, num_sweeps=state.num_sweeps + 1, move_totals=totals)
     refresh = state.num_sweeps % REFRESH_PERIOD == 0
-    fresh = sum_trees(forest, bins, jnp.where(refresh, forest.num_trees, 0))
+    fresh = evaluate_if(refresh, forest, bins)
     fit = jnp.where(refresh, fresh, likelihood.to_fit(working)[: bins.num_rows])
     if prior.sparse:
         proportions = update_proportions(keys[-1], state.proportions, forest, prior)

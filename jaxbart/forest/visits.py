@@ -13,12 +13,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbart.forest.bins import Bins
+from jaxbart.forest.groups import Tally, find_groups, sum_groups
 from jaxbart.forest.leaves import WIDTH, Leaves
 from jaxbart.forest.likelihoods import Likelihood, Sums
 from jaxbart.forest.sites import LEAF, LOWER, Sites
-from jaxbart.forest.trees import depth_of, entry
+from jaxbart.forest.trees import entry
 
-ACCELERATOR_UNROLL = 10  # Visits per loop iteration, so that they launch as one graph.
+BLOCK = 8  # Trees that share a pass over the rows on an accelerator.
 CANDIDATE = np.array([[0, 0, 0], [1, 2, 2], [3, 3, 4]])  # The leaf of a group, by state and group.
 STATE_OF_CANDIDATE = np.array([0, 1, 1, 2, 2, -1, -1, -1], np.int32)
 
@@ -90,14 +91,11 @@ def visit_sites(
     randomness = leaves.randomness(leaf_key, sites.state[:, None] == STATE_OF_CANDIDATE)
     # A floor that the compiler knew to be 0 would be tested on bytes, and widened at a cost.
     bounds = jnp.stack([jnp.minimum(sites.slot, 0), *sites.cuts])
-    depths = depth_of(sites.slot)
+    num_trees = len(sites.slot)
+    size = min(BLOCK, num_trees) if bins.accelerated else 1
 
-    def visit(tree: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        working, results = carry
-        codes = bins.select(sites.column, sites.box, depths, tree).astype(jnp.int32)
-        masks = [codes > entry(bounds, group, tree) for group in range(3)]
-        groups = bins.sum_groups(masks, likelihood.row_sums(working))
-
+    def decide(tree: Array, groups: Sequence[Sums]) -> tuple[Array, list[Array]]:
+        """Give the groups' new values and the new state, and how much each value rose."""
         old = [entry(sites.values, group, tree) for group in range(3)]
         candidates = weigh_candidates(likelihood, leaves, entry(randomness, tree), groups, old)
         scores = [
@@ -105,17 +103,30 @@ def visit_sites(
         ]
         state = choose_state(entry(uniforms, tree), entry(sites.state, tree), scores)
         new = [_pick(state, [candidates[1, i] for i in of_group]) for of_group in CANDIDATE.T]
-        result = lax.optimization_barrier(jnp.stack([*new, state.astype(jnp.float32)]))
+        place = lax.iota(jnp.int32, 4)  # A GPU would choose anew for each part of a stack.
+        result = jnp.where(place == 3, state.astype(jnp.float32), _pick(place, new))
+        result, changes = lax.optimization_barrier((result, result - _pick(place, old)))
+        return result, list(changes[:3])
 
-        increment = likelihood.increment(jnp.zeros_like(working))
-        for group, mask in enumerate(masks):
-            increment = jnp.where(mask, likelihood.increment(result[group] - old[group]), increment)
-        results = lax.dynamic_update_index_in_dim(
-            results, result, tree, 0, allow_negative_indices=False
+    def visit_block(block: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        (working, results), first, decided = carry, block * size, []
+        groups = find_groups(bins, sites.column, sites.box, sites.slot, bounds, first, size)
+        tally = Tally.of(groups, likelihood.row_sums(working))
+        for i, masks in enumerate(groups.masks):
+            rows = likelihood.row_sums(working)
+            sums = tally.next_sums() if tally else sum_groups(bins, masks, rows)
+            result, changes = decide(first + i, sums)
+            increment = likelihood.increment(jnp.zeros_like(working))
+            for mask, change in zip(masks, changes, strict=True):
+                increment = jnp.where(mask, likelihood.increment(change), increment)
+            working = likelihood.advance(working, increment)
+            tally = tally and tally.after(changes)
+            decided.append(result)
+        return working, lax.dynamic_update_slice_in_dim(
+            results, jnp.stack(decided), first, 0, allow_negative_indices=False
         )
-        return likelihood.advance(working, increment), results
 
-    start = working, jnp.zeros((len(depths), 4), jnp.float32)
-    unroll = ACCELERATOR_UNROLL if bins.accelerated else 1
-    working, results = lax.fori_loop(0, len(depths), visit, start, unroll=unroll)
-    return working, results[:, 3].astype(jnp.int32), results[:, :3].T
+    num_blocks = -(-num_trees // size)
+    start = working, jnp.zeros((num_blocks * size, 4), jnp.float32)
+    working, results = lax.fori_loop(0, num_blocks, visit_block, start)
+    return working, results[:num_trees, 3].astype(jnp.int32), results[:num_trees, :3].T

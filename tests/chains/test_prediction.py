@@ -1,5 +1,4 @@
 import pickle
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -24,7 +23,7 @@ def record(forests, capacity):
 def test_stored_draws_predict_as_the_heaps_do(num_trees, num_rows, accelerated):
     rng = np.random.default_rng(0)
     net = SplitNet.from_data(np.zeros((1, 3)), [np.arange(count) for count in (2, 5, 400)])
-    bins = replace(net.encode(rng.uniform(-1, [3, 6, 400], (num_rows, 3))), accelerated=accelerated)
+    bins = ref.shaped(net.encode(rng.uniform(-1, [3, 6, 400], (num_rows, 3))), accelerated)
     forests = [ref.random_forest(rng, net.num_cuts, num_trees, 7, np.uint16) for _ in range(12)]
     forests.append(ref.to_forest([{}] * num_trees, 7, np.ones((256, num_trees)), np.uint16))
     predictor = Predictor(ForestDraws.from_packed(record(forests, 4096)))

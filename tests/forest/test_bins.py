@@ -1,11 +1,10 @@
-from dataclasses import replace
-
 import jax
 import numpy as np
 import pytest
 
-from jaxbart import Bins, SplitNet, evaluate
+from jaxbart import SplitNet, evaluate
 from jaxbart.forest.bins import padded_size
+from jaxbart.forest.groups import sum_groups
 from jaxbart.forest.likelihoods import Sums
 from tests import reference as ref
 
@@ -19,12 +18,10 @@ def test_a_light_group_keeps_its_sums_beside_heavy_ones(num_rows, accelerated):
     group = np.arange(num_rows) % 3
     weight = np.float32(rng.uniform(1, 2, num_rows) * np.array([1e-15, 1e12, 1e-3])[group])
     total = np.float32(weight * rng.uniform(1, 2, num_rows))
-    bins = replace(
-        SplitNet.from_data(group[:, None]).encode(group[:, None]), accelerated=accelerated
-    )
+    bins = ref.shaped(SplitNet.from_data(group[:, None]).encode(group[:, None]), accelerated)
 
     masks = [bins.codes[0] > cut for cut in range(3)]
-    sums = jax.jit(Bins.sum_groups)(bins, masks, Sums(bins.pad(weight), bins.pad(total)))
+    sums = jax.jit(sum_groups)(bins, masks, Sums(bins.pad(weight), bins.pad(total)))
 
     expected = [np.bincount(group, weight), np.bincount(group, total)]
     np.testing.assert_allclose(np.array(sums).T, expected, rtol=2e-5)
@@ -38,7 +35,7 @@ def test_evaluation_matches_a_naive_descent(num_values, dtype, accelerated):
     rng = np.random.default_rng(0)
     rows = np.column_stack([np.arange(num_values), rng.integers(3, size=num_values)])
     net = SplitNet.from_data(rows, "observed")
-    bins = replace(net.encode(rows), accelerated=accelerated)
+    bins = ref.shaped(net.encode(rows), accelerated)
     forest = ref.random_forest(rng, net.num_cuts, 9, 6, dtype)
 
     fit = jax.jit(evaluate)(forest, bins)

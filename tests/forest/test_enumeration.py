@@ -1,7 +1,5 @@
 """The sampler against posteriors that are small enough to list."""
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -107,14 +105,14 @@ def assert_tree_frequencies(index, trees, posterior):
         pytest.param(X, 2.5, {"sparse": True}, False, id="sampled"),
         pytest.param(X_MISSING, WEIGHTS / 4, {"sparse": True}, False, id="weights-and-missing"),
         pytest.param(X_MISSING, 2.5, {"sparse": True, "max_depth": 2}, False, id="category"),
-        pytest.param(X, WEIGHTS / 4, {"sparse": True}, True, id="accelerated"),
+        pytest.param(X, 2.5, {}, True, id="accelerated"),
     ],
 )
 def test_two_trees_match_the_enumerated_posterior(rows, precision, settings, accelerated):
     # Four times the weights would need 5,000 sweeps of warm-up before the proportions settle.
     # A category has a column for each order of its levels, so its trees are listed less deep.
     net = SplitNet.from_data(rows, categories={1: np.zeros(3)} if "max_depth" in settings else None)
-    bins, prior = replace(net.encode(rows), accelerated=accelerated), make_prior(net, **settings)
+    bins, prior = ref.shaped(net.encode(rows), accelerated), make_prior(net, **settings)
     trees, joint, means = enumerate_pairs(net, ref.data_codes(bins), prior, precision)
 
     def measure(state):

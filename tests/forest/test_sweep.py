@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 
-from jaxbart import ForestPrior, SplitNet, evaluate, init, step
+from jaxbart import ForestPrior, SplitNet, StepInfo, evaluate, init, step
 from tests import reference as ref
 
 ROWS = np.random.default_rng(0).integers(8, size=(61, 3))
@@ -50,6 +52,26 @@ def test_chains_run_under_vmap_and_keep_their_books(x64):
     np.testing.assert_array_equal(states.move_totals, np.sum(infos, axis=2).T)
     assert infos.twig_shifts.sum() > 0
     assert infos.inner_shifts.sum() > 0
+
+
+@pytest.mark.parametrize("precision", [30.0, np.linspace(1, 60, len(ROWS))], ids=["one", "by row"])
+def test_an_accelerator_makes_the_moves_that_a_cpu_makes(precision):
+    # 19 trees leave a block part empty, and deep ones have more leaves than one pass adds.
+    prior = ForestPrior.create(NET, num_trees=19, max_depth=6, split_decay=0.2)
+    rng, program = np.random.default_rng(0), jax.jit(step)
+    forest = ref.random_forest(rng, NET.num_cuts, 19, 6, np.uint8)
+    shapes = [ref.shaped(NET.encode(ROWS), accelerated) for accelerated in (False, True)]
+    state = init(jax.random.key(0), prior, shapes[0])
+    state = replace(state, forest=forest, fit=jax.jit(evaluate)(forest, shapes[0]))
+
+    for key in jax.random.split(jax.random.key(0), 120):
+        state, other = (program(key, state, prior, bins, TARGET, precision)[0] for bins in shapes)
+        np.testing.assert_array_equal(other.forest.cut, state.forest.cut)
+        np.testing.assert_allclose(other.forest.value, state.forest.value, atol=1e-4)
+        np.testing.assert_allclose(other.fit, state.fit, atol=1e-4)
+
+    assert StepInfo(*state.move_totals).inner_shifts > 10
+    assert np.sum(state.forest.cut > 0, axis=0).max() > 12
 
 
 def test_rows_with_no_cutpoints_fit_their_mean():

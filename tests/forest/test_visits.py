@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from jaxbart import SplitNet
+from jaxbart.forest.groups import sum_groups
 from jaxbart.forest.leaves import WIDTH, GaussianLeaves
 from jaxbart.forest.likelihoods import Additive
 from jaxbart.forest.visits import choose_state, log_evidence, weigh_candidates
@@ -30,7 +31,7 @@ def test_log_ratios_match_float64_at_a_million_rows_and_leaves_of_1000_sigma(siz
     @jax.jit
     def scores(bins, residual):
         masks = [bins.codes[0] > cut for cut in range(3)]
-        sums = bins.sum_groups(masks, likelihood.row_sums(bins.pad(residual)))
+        sums = sum_groups(bins, masks, likelihood.row_sums(bins.pad(residual)))
         candidates = weigh_candidates(likelihood, leaves, jnp.zeros(WIDTH), sums, values)
         return jnp.stack(log_evidence(candidates))
 
