@@ -16,6 +16,11 @@ from jaxbart.forest.trees import Forest
 MIN_NODES = 2048  # Nodes that one recorded forest has room for, at least.
 CHUNK_BYTES = 2**21  # Records that a CPU chunk holds; small enough to be reused from the cache.
 VECTORISED_CHUNK_BYTES = 2**26
+# Loops become CUDA graphs too, so a GPU does not wait for the host to test whether they go on.
+GPU_OPTIONS: dict[str, Any] = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
+}
 
 
 class Sampler(NamedTuple):
@@ -140,8 +145,10 @@ def _run_chunk(
 @lru_cache(64)
 def _jitted_chunk(step: Callable[..., Any], record: Callable[..., Any], layout: Layout) -> Any:
     # When chains fill the cores, XLA's own threads would only get in their way.
-    serial = layout.cores_are_busy and not layout.vectorised
-    options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if serial else None
+    serial = (
+        {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if layout.cores_are_busy else None
+    )
+    options = GPU_OPTIONS if layout.vectorised else serial
     chunk = partial(_run_chunk, step, record, layout)
     return jax.jit(chunk, donate_argnums=0, compiler_options=options)
 

@@ -1,13 +1,15 @@
 """Recorded forests, stored by their live nodes on the host."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxbart.forest.packing import PackedForest
-from jaxbart.forest.steps import Steps
+from jaxbart.forest.recorded import RecordedForests
+from jaxbart.forest.steps import Steps, levels
 from jaxbart.forest.trees import Forest
 
 
@@ -134,7 +136,7 @@ class ForestDraws:
 
         leftmost = np.zeros(len(self.is_split), np.float32)
         leftmost[np.flatnonzero(~self.is_split)] = self.value
-        for level in reversed(list(_levels(parent))):
+        for level in reversed(list(levels(parent))):
             leftmost[splits[level]] = leftmost[children[2 * level]]
         height = leftmost[children[1::2]] - leftmost[children[::2]]
         steps = Steps(self.column.astype(np.int32), self.cut, parent, height)
@@ -155,44 +157,25 @@ def _live_places(num_forests: int, num_trees: int, splits: Callable[..., np.ndar
     `splits(forest, slot, tree)` is asked about all nodes of one depth at a time, in that order.
     """
     forest, tree = np.indices((num_forests, num_trees)).reshape(2, -1)
-    levels = [np.stack([forest, np.ones_like(tree), tree])]
-    while levels[-1].size:
-        children = np.repeat(levels[-1][:, splits(*levels[-1])], 2, axis=1)
+    depths = [np.stack([forest, np.ones_like(tree), tree])]
+    while depths[-1].size:
+        children = np.repeat(depths[-1][:, splits(*depths[-1])], 2, axis=1)
         children[1] = 2 * children[1] + np.arange(children.shape[1]) % 2
-        levels.append(children)
-    places = np.hstack(levels)
+        depths.append(children)
+    places = np.hstack(depths)
     return places[:, np.argsort(places[0], stable=True)]
 
 
-def merge_steps(steps: Steps) -> Steps:
-    """Pool the steps that share a path from the root. Most trees outlast many draws."""
-    column, cut, parent, height = map(np.asarray, vars(steps).values())
-    num_codes = int(cut.max(initial=0)) + 1
-    rule = column.astype(np.int64) * num_codes + cut
-    num_rules = int(rule.max(initial=0)) + 1
-    pooled, keys, size = np.zeros(len(parent), np.int64), [np.zeros(0, np.int64)], 0
-    for level in _levels(parent):
-        above = parent[level]
-        link = np.where(above < 0, -1, 2 * pooled[above // 2] + above % 2)
-        distinct, index = np.unique(link * num_rules + rule[level], return_inverse=True)
-        pooled[level] = size + index
-        keys.append(distinct)
-        size += len(distinct)
-    links, rules = np.divmod(np.concatenate(keys), num_rules)
-    return Steps(
-        column=(rules // num_codes).astype(np.int32),
-        cut=(rules % num_codes).astype(cut.dtype),
-        parent=links.astype(np.int32),
-        height=np.bincount(pooled, height, size).astype(np.float32),
-    )
-
-
-def _levels(parent: np.ndarray) -> Iterator[np.ndarray]:
-    """List the steps at each depth, from the roots down."""
-    reached = parent < 0
-    level, waiting = np.flatnonzero(reached), np.flatnonzero(~reached)
-    while len(level):
-        yield level
-        reached[level] = True
-        is_next = reached[parent[waiting] // 2]
-        level, waiting = waiting[is_next], waiting[~is_next]
+def to_recorded(*runs: ForestDraws, shape: tuple[int, ...] | None = None) -> RecordedForests:
+    """Put runs of forests end to end in the form to predict from, on the host."""
+    constants, parts, start = [], [], 0
+    for run in runs:
+        constant, steps = run.to_steps()
+        parent = np.asarray(steps.parent)
+        constants.append(constant)
+        parts.append(replace(steps, parent=np.where(parent < 0, parent, parent + 2 * start)))
+        start += len(parent)
+    steps = jax.tree.map(lambda *fields: np.concatenate(fields), *parts)
+    bounds = np.cumsum(np.concatenate([[0], *(run.num_splits for run in runs)]))
+    shape = (len(bounds) - 1,) if shape is None else shape
+    return RecordedForests.create(steps, bounds, np.concatenate(constants), shape)

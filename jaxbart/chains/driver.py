@@ -6,10 +6,10 @@ on the chunks nor on the threads.
 """
 
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import jax
@@ -82,6 +82,7 @@ class _Batch:
     num_kept: int
     chunk_sweeps: int = 1
     overflowed: bool = False
+    wants_snapshot: bool = True
     snapshot: Snapshot | None = None
     pieces: list[list[Any]] = field(default_factory=list)  # By chunk, then by chain.
 
@@ -104,7 +105,7 @@ class _Batch:
         return (self.sweep - start) * self.numbers.size
 
     def _snap(self, sweep: int) -> None:
-        if self.sweep == sweep and self.snapshot is None:
+        if self.wants_snapshot and self.sweep == sweep and self.snapshot is None:
             self.snapshot = Snapshot.of_chains(sweep, self.state, self.numbers.shape)
 
     def _split_by_chain(self, records: Any, count: Any) -> list[Any]:
@@ -157,7 +158,20 @@ class Chains:
         Gives the records, or None if no draw was due, and the states at the last sweep that
         recomputed the fit. Going on from those repeats the sweeps after it, unrecorded.
         """
-        waiting, batches = deque(self.groups), list[_Batch]()
+        starts = (self._start(group, snapshot, num_kept) for group in self.groups)
+        batches = self._advance(starts, schedule, end, bar)
+        snapshots = [batch.snapshot for batch in batches if batch.snapshot]
+        return _join(batches, schedule.num_chains), Snapshot.concatenate(snapshots)
+
+    def run_once(self, schedule: Schedule, bar: tqdm) -> Any:
+        """Give the records of a whole run, and keep no states."""
+        starts = (replace(self._start(x, None, 0), wants_snapshot=False) for x in self.groups)
+        return _join(self._advance(starts, schedule, schedule.num_sweeps, bar), schedule.num_chains)
+
+    def _advance(
+        self, starts: Iterator[_Batch], schedule: Schedule, end: int, bar: tqdm
+    ) -> list[_Batch]:
+        batches = list[_Batch]()
         pool = ThreadPoolExecutor(self.num_threads)
         running: dict[Future[int], _Batch] = {}
 
@@ -165,11 +179,11 @@ class Chains:
             running[pool.submit(batch.advance, schedule, end, self.key, self.data)] = batch
 
         try:
-            while waiting or running:
+            while len(batches) < len(self.groups) or running:
                 # With spare chains in the queue, no thread idles and all finish at about one time.
-                while waiting and len(running) < 2 * self.num_threads:
-                    batches.append(self._start(waiting.popleft(), snapshot, num_kept))
-                    submit(batches[-1])
+                for batch in islice(starts, 2 * self.num_threads - len(running)):
+                    batches.append(batch)
+                    submit(batch)
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     batch = running.pop(future)
                     bar.update(future.result())
@@ -182,19 +196,21 @@ class Chains:
                         batch.state = None
         finally:
             pool.shutdown(cancel_futures=True)
-
-        def join(*parts: Any) -> Any:
-            if isinstance(parts[0], ForestDraws):
-                return ForestDraws.concatenate(parts)
-            return np.concatenate(parts).reshape(schedule.num_chains, -1, *parts[0].shape[1:])
-
-        chains = [chain for batch in batches for chain in zip(*batch.pieces, strict=True)]
-        pieces = [piece for chain in chains for piece in chain]
-        snapshots = [batch.snapshot for batch in batches if batch.snapshot]
-        return jax.tree.map(join, *pieces) if pieces else None, Snapshot.concatenate(snapshots)
+        return batches
 
 
-def run_chains(
+def _join(batches: list[_Batch], num_chains: int) -> Any:
+    def join(*parts: Any) -> Any:
+        if isinstance(parts[0], ForestDraws):
+            return ForestDraws.concatenate(parts)
+        return np.concatenate(parts).reshape(num_chains, -1, *parts[0].shape[1:])
+
+    chains = [chain for batch in batches for chain in zip(*batch.pieces, strict=True)]
+    pieces = [piece for chain in chains for piece in chain]
+    return jax.tree.map(join, *pieces) if pieces else None
+
+
+def run_sampler(
     sampler: Sampler,
     key: Array,
     data: Any,
@@ -210,4 +226,4 @@ def run_chains(
     """
     chains = Chains(sampler, key, data, schedule.num_chains, vectorised=vectorised)
     with progress_bar(schedule.num_chains * schedule.num_sweeps, progress) as bar:
-        return chains.run(schedule, schedule.num_sweeps, bar)[0]
+        return chains.run_once(schedule, bar)

@@ -7,23 +7,42 @@ import jax
 import numpy as np
 
 from jaxbart.forest.bins import Bins
+from jaxbart.forest.prior import ForestPrior
 
 COLUMN_UNIT = 16
 MOST_ROWS = 2**16  # Past this a fit outlasts its compiling, and spare columns only cost memory.
 
 
 def pad_columns(model: Any) -> Any:
-    """Add columns with no cuts to a dataclass's `bins` and `prior`. The posterior is the same."""
-    bins, prior = model.bins, model.prior
-    if prior.sparse or bins.width > MOST_ROWS:  # The sparse prior depends on the features' number.
+    """Add columns with no cuts to the bins and priors in a pytree. The posterior is the same."""
+
+    def is_part(part: Any) -> bool:
+        return isinstance(part, Bins | ForestPrior)
+
+    parts = jax.tree.leaves(model, is_part)
+    # The sparse prior depends on the number of features.
+    if any(
+        x.width > MOST_ROWS if isinstance(x, Bins) else x.sparse for x in filter(is_part, parts)
+    ):
         return model
-    size = -(-len(bins.codes) // COLUMN_UNIT) * COLUMN_UNIT
+    pads: dict[type, Any] = {Bins: _pad_bins, ForestPrior: _pad_prior}
+    return jax.tree.map(lambda x: pads[type(x)](x) if is_part(x) else x, model, is_leaf=is_part)
 
-    def pad(array: jax.Array, filler: Any = 0) -> jax.Array:
-        spare = np.full((size - len(array), *array.shape[1:]), filler, array.dtype)
-        return jax.device_put(np.concatenate([array, spare]))
 
-    prior = replace(
+def _pad_bins(bins: Bins) -> Bins:
+    # A leaf with no cut left may be visited through a spare column, which must show its rows.
+    codes = np.asarray(bins.codes)
+    codes = np.concatenate([codes, np.tile(codes[0] > 0, (-len(codes) % COLUMN_UNIT, 1))])
+    return Bins.create(codes, bins.num_rows, bins.accelerated)
+
+
+def _pad_prior(prior: ForestPrior) -> ForestPrior:
+    size = -(-len(prior.num_cuts) // COLUMN_UNIT) * COLUMN_UNIT
+
+    def pad(array: jax.Array, filler: float = 0) -> jax.Array:
+        return jax.device_put(np.pad(array, (0, size - len(array)), constant_values=filler))
+
+    return replace(
         prior,
         log_proportions=pad(prior.log_proportions, -np.inf),
         num_cuts=pad(prior.num_cuts),
@@ -31,7 +50,3 @@ def pad_columns(model: Any) -> Any:
         log_column_share=pad(prior.log_column_share, -np.inf),
         columns_of_feature=jax.device_put(np.zeros((0, 0), np.int32)),  # Only sparse reads it.
     )
-    # A leaf with no cut left may be visited through a spare column, which must show its rows.
-    codes = np.asarray(bins.codes)
-    codes = np.concatenate([codes, np.tile(codes[0] > 0, (size - len(codes), 1))])
-    return replace(model, bins=Bins.create(codes, bins.num_rows, bins.accelerated), prior=prior)

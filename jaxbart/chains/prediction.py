@@ -2,80 +2,44 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
 import joblib
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxbart.chains.draws import ForestDraws, merge_steps
+from jaxbart.chains.draws import ForestDraws, to_recorded
 from jaxbart.chains.padding import COLUMN_UNIT
 from jaxbart.forest.bins import Bins
-from jaxbart.forest.steps import GROUP, Steps, sum_steps
+from jaxbart.forest.recorded import RecordedForests
 
-FEW_ROWS = 64  # Rows come in blocks of two sizes, so a new number of rows rarely compiles.
-FEW_RUNS = 16
-LEAST_STEPS = 2**16
-BLOCK_ROWS = 1024
-ACCELERATED_BLOCK_ROWS = 8192
-BLOCK_VALUES = 2**25  # Draws times rows in one block, at most.
-MEAN_RUN = 64 * GROUP  # Steps of the mean that are added in float32; runs are added in float64.
-
-
-@dataclass(frozen=True)
-class _Runs:
-    """Steps on the device, and the `(run + 1,)` bounds of the runs to sum."""
-
-    steps: Steps
-    bounds: np.ndarray
-    constants: np.ndarray
-
-    @classmethod
-    def create(cls, steps: Steps, bounds: np.ndarray, constants: np.ndarray) -> "_Runs":
-        """Pad to a power of two, so that fits of a similar size share compiled code."""
-        spare = max(2 ** int(bounds[-1] + GROUP).bit_length(), LEAST_STEPS) - bounds[-1]
-        padded = jax.tree.map(lambda field: np.pad(field, (0, spare)), steps)
-        return cls(jax.device_put(padded), bounds.astype(np.int32), constants.astype(np.float32))
-
-
-@partial(jax.jit, static_argnames="batch_size")
-def _sum_runs(
-    steps: Steps, bounds: Array, constants: Array, codes: Array, batch_size: int | None
-) -> Array:
-    sums = lax.map(
-        lambda ends: sum_steps(steps, ends[0], ends[1], codes),
-        (bounds[:-1], bounds[1:]),
-        batch_size=batch_size,
-    )
-    return sums + constants[:, None]
+_sum_runs = jax.jit(RecordedForests.sum_runs, static_argnames="accelerated")
 
 
 class Predictor:
-    """The mean and the draws of a sum of trees at any rows, in the units of the leaves."""
+    """The mean and the draws of a sum of trees at any rows, in the units of the leaves.
 
-    def __init__(self, forests: ForestDraws) -> None:
+    Several runs of forests count as one, end to end.
+    """
+
+    def __init__(self, *forests: ForestDraws) -> None:
         self.forests = forests
 
-    def __reduce__(self) -> tuple[type, tuple[ForestDraws]]:
+    def __reduce__(self) -> tuple[type, tuple[ForestDraws, ...]]:
         """Leave out what is derived."""
-        return Predictor, (self.forests,)
+        return Predictor, self.forests
 
     @cached_property
-    def _draw_runs(self) -> _Runs:
-        constants, steps = self.forests.to_steps()
-        return _Runs.create(steps, np.cumsum([0, *self.forests.num_splits]), constants)
+    def recorded(self) -> RecordedForests:
+        """Every forest, on the device."""
+        return jax.device_put(to_recorded(*self.forests))
 
     @cached_property
-    def _mean_runs(self) -> _Runs:
-        constants, steps = self.forests.to_steps()
-        steps = merge_steps(steps)
-        size = np.size(steps.height)
-        num_runs = 2 ** (size // MEAN_RUN).bit_length()
-        bounds = np.minimum(MEAN_RUN * np.arange(num_runs + 1), size)
-        return _Runs.create(steps, bounds, np.pad([constants.sum()], (0, num_runs - 1)))
+    def recorded_mean(self) -> RecordedForests:
+        """The mean of the forests, on the device."""
+        return jax.device_put(to_recorded(*self.forests).mean())
 
     def mean(self, bins: Bins) -> np.ndarray:
         """Give the mean over draws, of shape `(row,)`."""
@@ -84,20 +48,25 @@ class Predictor:
         def store(rows: slice, sums: Array) -> None:
             total[rows] = np.asarray(sums).sum(axis=0, dtype=np.float64)[: len(total[rows])]
 
-        _for_blocks(self._mean_runs, bins, store)
-        return total / len(self.forests)
+        _for_blocks(self.recorded_mean, bins, store)
+        return total
+
+    def map_blocks(self, bins: Bins, function: Callable[[slice, np.ndarray], Any]) -> list[Any]:
+        """List `function(rows, draws)` for each block of rows; `draws` is `(draw, row)`."""
+        return _for_blocks(
+            self.recorded,
+            bins,
+            lambda rows, draws: function(rows, np.asarray(draws)[:, : bins.num_rows - rows.start]),
+        )
 
     def log_integrals(self, bins: Bins, weights: np.ndarray) -> np.ndarray:
         """Give the log of the sum of `weights * exp(draw)` over the rows, of shape `(draw,)`."""
-        parts = {}
 
-        def store(rows: slice, draws: Array) -> None:
-            sums = np.asarray(draws)[:, : len(weights[rows])]
+        def integrate(rows: slice, sums: np.ndarray) -> np.ndarray:
             peak = sums.max(axis=1)
-            parts[rows.start] = peak + np.log((np.exp(sums - peak[:, None]) * weights[rows]).sum(1))
+            return peak + np.log((np.exp(sums - peak[:, None]) * weights[rows]).sum(axis=1))
 
-        _for_blocks(self._draw_runs, bins, store)
-        return np.logaddexp.reduce([parts[start] for start in sorted(parts)])
+        return np.logaddexp.reduce(self.map_blocks(bins, integrate))
 
     def summarise(
         self, bins: Bins, size: int, summary: Callable[..., Any], *rows: np.ndarray
@@ -105,37 +74,33 @@ class Predictor:
         """Give `(size, row)` results of `summary`, which maps `(draw, row)` to `(size, row)`.
 
         Only one block of draws per thread exists at a time. `summary` also gets the block's
-        part of each array in `rows`.
+        part of each `(row, ...)` array in `rows`.
         """
         result = np.empty((size, bins.num_rows))
 
         def store(block: slice, draws: Array) -> None:
-            count = result[:, block].shape[1]
-            extras = (np.pad(x[block], (0, draws.shape[1] - count), "edge") for x in rows)
+            count, index = result[:, block].shape[1], np.arange(block.start, block.stop)
+            extras = (x[index.clip(max=bins.num_rows - 1)] for x in rows)
             result[:, block] = np.asarray(summary(draws, *extras))[:, :count]
 
-        _for_blocks(self._draw_runs, bins, store)
+        _for_blocks(self.recorded, bins, store)
         return result
 
 
-def _for_blocks(runs: _Runs, bins: Bins, store: Callable[[slice, Array], None]) -> None:
-    """Call `store(rows, sums)` for each block; `sums` is `(run, padded row)`."""
-    most = ACCELERATED_BLOCK_ROWS if bins.accelerated else BLOCK_ROWS
-    most = min(most, 2 ** (BLOCK_VALUES // len(runs.constants)).bit_length() // 2)
-    size = FEW_ROWS if bins.num_rows <= 4 * FEW_ROWS else max(most, FEW_ROWS)
-    codes = np.asarray(bins.codes)
-    # Runs go side by side where one alone is too little work for a kernel.
-    batch_size = len(runs.constants) if bins.accelerated else FEW_RUNS if size == FEW_ROWS else None
+def _for_blocks(
+    forests: RecordedForests, bins: Bins, function: Callable[[slice, Array], Any]
+) -> list[Any]:
+    """List `function(rows, sums)` for each block; `sums` is `(run, padded row)`."""
+    size, codes = forests.block_rows(bins.num_rows, bins.accelerated), np.asarray(bins.codes)
 
-    def run_block(start: int) -> None:
+    def run_block(start: int) -> Any:
         block = codes[:, start : start + size]
         block = np.pad(block, [(0, -len(block) % COLUMN_UNIT), (0, size - block.shape[1])])
-        block = jax.device_put(block, bins.codes.device)
-        sums = _sum_runs(runs.steps, runs.bounds, runs.constants, block, batch_size)
-        store(slice(start, start + size), sums)
+        sums = _sum_runs(forests, jax.device_put(block, bins.codes.device), bins.accelerated)
+        return function(slice(start, start + size), sums)
 
     pool = ThreadPoolExecutor(joblib.cpu_count())
     try:
-        list(pool.map(run_block, range(0, bins.num_rows, size)))
+        return list(pool.map(run_block, range(0, bins.num_rows, size)))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -12,14 +12,12 @@ TOLERANCE = 1e-4  # On the last step, relative to the distribution's standard de
 
 
 @jax.jit
-def central_interval(means: Array, sigma: Array, row_scale: Array, tail: Array) -> Array:
+def central_interval(means: Array, sds: Array, tail: Array) -> Array:
     """Give the `(2, row)` ends that leave `tail` on each side of a mixture of normals.
 
-    The components have `means` of shape `(draw, row)`, and their standard deviations are the
-    outer product of `sigma` and `row_scale`.
+    The components have `means` of shape `(draw, row)`, and `sds` that broadcast to them.
     """
     centre = means.mean(axis=0)
-    sds = sigma[:, None] * row_scale
 
     def end(side: Array) -> Array:
         return centre + side * _lower_quantile(side * (means - centre), sds, tail)

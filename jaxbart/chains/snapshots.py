@@ -6,10 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
 
 from jaxbart.chains.draws import ForestDraws
-from jaxbart.forest.bins import Bins
 from jaxbart.forest.evaluation import evaluate
 from jaxbart.forest.sweep import ForestState
 from jaxbart.forest.trees import Forest
@@ -67,7 +65,7 @@ class Snapshot:
             for name, part in named
         ]
         states = jax.device_put(structure.unflatten(parts))
-        return _map_trees(lambda trees: replace(trees, fit=_fit(trees.forest, data.bins)), states)
+        return _map_trees(lambda x: replace(x, fit=evaluate(x.forest, data.bins)), states)
 
 
 def _map_trees(function: Any, states: Any) -> Any:
@@ -82,14 +80,3 @@ def _named_parts(states: Any) -> tuple[list[tuple[str, Any]], Any]:
     states = _map_trees(lambda trees: replace(trees, fit=no_fit), states)
     parts, structure = jax.tree.flatten_with_path(states, lambda part: isinstance(part, Forest))
     return [(jax.tree_util.keystr(p, simple=True, separator="/"), x) for p, x in parts], structure
-
-
-def evaluate_stack(forest: Forest, bins: Bins) -> jax.Array:
-    """Evaluate forests with any leading axes."""
-    if forest.cut.ndim == 2:
-        return evaluate(forest, bins)
-    batch_size = len(forest.cut) if bins.accelerated else None
-    return lax.map(lambda one: evaluate_stack(one, bins), forest, batch_size=batch_size)
-
-
-_fit = jax.jit(evaluate_stack)

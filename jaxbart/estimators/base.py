@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.draws import ForestDraws
-from jaxbart.chains.driver import Schedule, run_chains
+from jaxbart.chains.driver import Schedule, run_sampler
 from jaxbart.chains.padding import pad_columns
 from jaxbart.estimators import export, files
 from jaxbart.estimators.diagnostics import Diagnostics, diagnose
@@ -23,7 +23,7 @@ from jaxbart.estimators.inputs import check_seed
 from jaxbart.estimators.jobs import Job, digest, make_key
 from jaxbart.estimators.limits import check_stored_trees, check_traces
 from jaxbart.estimators.posterior import Posterior
-from jaxbart.estimators.recording import STARTS, Draw
+from jaxbart.estimators.recording import STARTS, Draw, Encoder
 from jaxbart.estimators.runs import SCALARS, Checkpoint, Run
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.tables import read_table
@@ -173,22 +173,20 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         self, schema: Schema, net: SplitNet, reach: float, leaves: str, **settings: Any
     ) -> ForestPrior:
         """Make the prior under which the sum of the trees has standard deviation `reach / k`."""
-        settings.setdefault("num_trees", self.num_trees)
-        return ForestPrior.create(
-            net,
-            scale=reach / (self._resolve("k") or USUAL_K),
-            sample_scale=self.k is None,
-            leaves=leaves,
-            max_depth=self.max_depth,
-            depth_prior=self.depth_prior,
-            split_prob=self.split_prob,
-            split_decay=self.split_decay,
-            proportions=schema.in_order("proportions", self.proportions, complete=True),
-            sparse=self.sparse,
-            concentration=self.concentration,
-            concentration_decay=self.concentration_decay,
-            **settings,
-        )
+        usual = {
+            "num_trees": self.num_trees,
+            "scale": reach / (self._resolve("k") or USUAL_K),
+            "sample_scale": self.k is None,
+            "max_depth": self.max_depth,
+            "depth_prior": self.depth_prior,
+            "split_prob": self.split_prob,
+            "split_decay": self.split_decay,
+            "proportions": schema.in_order("proportions", self.proportions, complete=True),
+            "sparse": self.sparse,
+            "concentration": self.concentration,
+            "concentration_decay": self.concentration_decay,
+        }
+        return ForestPrior.create(net, leaves=leaves, **usual | settings)
 
     def _plan(self, schema: Schema, *data: np.ndarray, weighted: bool) -> Job:
         """Decide where the chains start. `data` is all that the draws depend on."""
@@ -196,7 +194,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         if self.prior_only:
             settings |= {"start": "roots", "checkpoint": None}
         elif self.warm_start and self.__sklearn_is_fitted__():
-            earlier = Checkpoint(self._posterior.forests, self._run)
+            earlier = Checkpoint(self._posterior.forests, self._run, self._posterior.others)
         fingerprint = {"data": digest(schema, *data), "weighted": weighted}
         return Job.create(settings, self._schedule, fingerprint, earlier)
 
@@ -204,7 +202,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         self, job: Job, prior: ForestPrior, net: SplitNet, per_draw: int = 1
     ) -> ForestDraws:
         bins, schedule = net.encode(np.empty((0, len(net.features)))), self._schedule
-        return run_chains(
+        return run_sampler(
             PRIOR_SAMPLER,
             make_key(job.generator),
             pad_columns(_NoData(bins, prior)),
@@ -213,9 +211,9 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
             progress=self.progress,
         )
 
-    def _encoder(self, schema: Schema, net: SplitNet) -> Callable[[Any], Bins]:
+    def _encoder(self, schema: Schema, net: SplitNet) -> Encoder:
         name = type(self).__name__
-        return lambda X: net.encode(schema.to_matrix(read_table(X), name))
+        return lambda X: (net.encode(schema.to_matrix(read_table(X), name)),)
 
     def _adopt(self, posterior: Fitted) -> Self:
         features = posterior.schema.features
@@ -240,6 +238,23 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     def _read_rows(self, X: Any) -> np.ndarray:
         return self._fitted.schema.to_matrix(read_table(X), type(self).__name__)
 
+    def encode(self, X: Any) -> Bins:
+        """Bin the rows of an array or a table, for the function that `to_jax` gives."""
+        return self._fitted.net.encode(self._read_rows(X))
+
+    def to_jax(self, *, draws: bool = False) -> Callable[[Any], jax.Array]:
+        """Give the prediction as a pure JAX function, which is also a pytree.
+
+        It takes `encode(X)`, or a `(row, feature)` array of numbers, which may be traced. Trees
+        are steps, so its gradient in those numbers is zero. `docs/core.md` says what it predicts.
+
+        Parameters
+        ----------
+        draws : bool
+            Whether it gives `(chain, draw, row, ...)` draws, and not their `(row, ...)` mean.
+        """
+        return self._fitted.to_jax(draws)
+
     @property
     def split_counts_(self) -> np.ndarray:
         """The number of splits on each feature, of shape `(chain, draw, feature)`."""
@@ -252,7 +267,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
 
     @property
     def traces_(self) -> dict[str, np.ndarray]:
-        """Draws of a regressor's "sigma", the "log_likelihood", and "f" at 32 training rows."""
+        """Draws of "f" at 32 training rows, the "log_likelihood", and such numbers as "sigma"."""
         run = self._run
         return {name: run.trace(name) for name in (*SCALARS, "f") if name in run.traces}
 
@@ -291,7 +306,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     def to_arviz(self, X: Any = None, y: Any = None, **row_arguments: Any) -> Any:
         """Give the draws to ArviZ: sigma, f at the rows of `traces_`, and `records_`.
 
-        With the training rows, and any `sample_weight` or `offset`, the result also holds the
+        With the training rows, and whatever else `fit` took by row, the result also holds the
         pointwise log-likelihood that `arviz.loo` needs.
         """
         posterior = self.traces_
@@ -304,7 +319,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         return export.to_arviz(groups, getattr(self, "classes_", None))
 
     @abstractmethod
-    def log_likelihood(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> np.ndarray:
+    def log_likelihood(self, X: Any, y: Any) -> np.ndarray:
         """Give the `(chain, draw, row)` log-likelihood of each row."""
 
     def fork(self, copies: int = 1, **settings: Any) -> Self:

@@ -8,13 +8,12 @@ from scipy import linalg, special
 
 from jaxbart.estimators.schema import Schema
 from jaxbart.forest.arguments import check_number
-from jaxbart.models.regression import NoisePrior
+from jaxbart.models.regression import LEAST_SIGMA, NoisePrior
 
 BLOCK_VALUES = 2**21  # Entries of X that the linear fit copies at a time.
 LINEAR_FIT_LIMIT = 5000  # Columns; the fit's cost grows with their cube.
 SCORED_CLASSES = 7  # The commonest classes each give an order to the levels of a category.
 LEVEL_TEST_SIZE = 1e-3
-LEAST_SIGMA = 1e-6  # As a share of the range of y: float32 resolves the fit little further.
 
 
 @dataclass(frozen=True)

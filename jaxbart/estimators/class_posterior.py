@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
+from jax.tree_util import Partial
 
 from jaxbart.estimators.posterior import Posterior, central_quantiles
 from jaxbart.forest.bins import Bins
@@ -60,6 +61,10 @@ class ClassPosterior(Posterior):
     @property
     def forests_per_draw(self) -> int:
         return len(self.offsets)
+
+    @property
+    def link(self) -> Partial:
+        return Partial(_probabilities, offsets=self.offsets)
 
     def _by_row(self, sums: Array) -> np.ndarray:
         return np.asarray(_probabilities(sums, self.offsets))

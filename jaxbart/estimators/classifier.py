@@ -121,7 +121,8 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
             model = (_probit if is_probit else _logit)(bins, prior, counts, offsets)
             gibbs = models.PROBIT if is_probit else models.LOGIT
             live = np.flatnonzero(np.asarray(model.bins.codes)[0])
-            forests, run = job.sample(gibbs, model, live, self._encoder(schema, net))
+            done = job.sample(gibbs, model, live, self._encoder(schema, net))
+            forests, run = done.forests, done.run
         return self._adopt(
             ClassPosterior(schema, net, forests, classes, offsets, int(self.num_chains), state=run)
         )
@@ -160,12 +161,9 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         self.offset_ = offsets if len(offsets) > 2 else float(offsets[-1] - offsets[:-1].sum())
         return super()._adopt(posterior)
 
-    def _encode(self, X: Any) -> Bins:
-        return self._fitted.net.encode(self._read_rows(X))
-
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give the `(row, class)` posterior mean probabilities, in the order of `classes_`."""
-        return self._fitted.mean(self._encode(X))
+        return self._fitted.mean(self.encode(X))
 
     def predict(self, X: Any) -> np.ndarray:
         """Give the most probable label of each row."""
@@ -173,7 +171,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
 
     def predict_draws(self, X: Any) -> np.ndarray:
         """Give `(chain, draw, row, class)` draws of the probabilities."""
-        return self._fitted.draws(self._encode(X))
+        return self._fitted.draws(self.encode(X))
 
     def _f(self, X: Any) -> np.ndarray:
         draws = self.predict_draws(X)
@@ -183,7 +181,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> np.ndarray:
         """Give the `(chain, draw, row)` log probability of each label, times its weight."""
-        bins = self._encode(X)
+        bins = self.encode(X)
         y, weights = check_labels(y, bins.num_rows), check_weights(sample_weight, bins.num_rows)
         known = {label: index for index, label in enumerate(self.classes_.tolist())}
         labels = np.array([known.get(label, -1) for label in y.tolist()])
@@ -195,7 +193,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Give `(row, class, 2)` central intervals, each of which has probability `level`."""
         check_number("level", level, 0, 1)
-        return self._fitted.interval(self._encode(X), level)
+        return self._fitted.interval(self.encode(X), level)
 
 
 def _probit(

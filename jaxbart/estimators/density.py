@@ -109,7 +109,8 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
             model = integrator.model(job.generator, prior, X, weights)
             units = {"log_likelihood": (weights @ domain.log_flat_density(X), 1)}
             observed, encode = np.flatnonzero(np.asarray(model.counts)), self._encoder(schema, net)
-            forests, run = job.sample(density.DENSITY, model, observed, encode, units)
+            done = job.sample(density.DENSITY, model, observed, encode, units)
+            forests, run = done.forests, done.run
 
         log_integrals, error = np.zeros(0), np.nan
         if len(forests):

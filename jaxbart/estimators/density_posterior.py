@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxbart.estimators.domain import Domain
 from jaxbart.estimators.integration import Integrator
@@ -12,6 +14,10 @@ from jaxbart.estimators.quadrature import Proposal
 
 LEAST_CANDIDATES = 2**16  # Nodes that samples are chosen from, where cells are too many to list.
 CANDIDATES_PER_SAMPLE = 10
+
+
+def _ratios(log_integrals: Array, sums: Array) -> Array:
+    return jnp.exp(sums - log_integrals)
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,10 @@ class DensityPosterior(Posterior):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.log_integrals.shape
+
+    @property
+    def link(self) -> Partial:
+        return Partial(_ratios, self.log_integrals.reshape(-1, 1))
 
     def _log_ratios(self, sums: Array) -> np.ndarray:
         """Give the `(draw, row)` logs of the densities over the flat one."""

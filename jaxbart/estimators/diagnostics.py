@@ -103,10 +103,12 @@ def diagnose(run: Run, forests: ForestDraws, f: np.ndarray) -> Diagnostics:
             f"{num_draws}. For fewer, pass traces_ to jaxbart.convergence.nested_rhat."
         )
     scalars = {name: run.trace(name) for name in SCALARS if name in run.traces}
+    if "typical_sigma" in scalars:
+        del scalars["sigma"]  # The data cannot tell it from the level of the precision's forest.
     statistics = _summarize({**scalars, "f": f}, run)
 
     if not len(forests):
-        forests = ForestDraws.concatenate(list(run.snapshot.forests.values()))
+        forests = next(iter(run.snapshot.forests.values()))
     chosen = np.unique(np.linspace(0, len(forests) - 1, MEASURED_FORESTS).astype(int))
     leaves, depths = forests.take(chosen).tree_sizes()
     max_depth = run.recipe["max_depth"]

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 import numpy as np
 
+from jaxbart.chains.draws import ForestDraws
 from jaxbart.estimators.cells import measure
 from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.runs import Checkpoint, Run
@@ -145,22 +146,23 @@ def _posterior(kind: type[Posterior], header: dict[str, Any], arrays: Any) -> Po
     net = SplitNet(tuple(map(FeatureNet, cutpoints, map(np.reshape, codes, shapes))))
     known = {"schema": Schema(features, header["schema"]["is_named"]), "net": net}
     posterior: Posterior = _assemble(kind, header | known, arrays)
-    forests = posterior.forests
-    num_splits = {
-        len(forests.cut),
-        len(forests.column),
-        forests.is_split.sum(),
-        forests.num_splits.sum(),
-    }
-    if (
-        len(num_splits) > 1
-        or len(features) != len(shapes)
-        or math.prod(posterior.shape) * posterior.forests_per_draw != len(forests) > 0
-        or len(forests.is_split) != len(forests.cut) + len(forests.value)
-        or np.any(forests.column >= len(net.num_cuts))
+    num_forests = math.prod(posterior.shape) * posterior.forests_per_draw
+    if len(features) != len(shapes) or not all(
+        _is_whole(forests, num_forests, posterior.num_columns)
+        for forests in (posterior.forests, *posterior.others.values())
     ):
         raise ValueError("its parts do not fit together")
     return posterior
+
+
+def _is_whole(forests: ForestDraws, num_forests: int, num_columns: int) -> bool:
+    num_splits = len(forests.cut)
+    return (
+        num_splits == len(forests.column) == forests.is_split.sum() == forests.num_splits.sum()
+        and len(forests) in (0, num_forests)
+        and len(forests.is_split) == num_splits + len(forests.value)
+        and bool(np.all(forests.column < num_columns))
+    )
 
 
 def _assemble(kind: Any, header: dict[str, Any], arrays: Any, name: str = "") -> Any:
@@ -175,7 +177,7 @@ def _assemble(kind: Any, header: dict[str, Any], arrays: Any, name: str = "") ->
         return arrays[name]
     parts, stored = {}, {key.split("/")[0] for key in (*header, *arrays)}
     for field in fields(kind):
-        if field.default is MISSING or field.name in stored:
+        if field.default is field.default_factory is MISSING or field.name in stored:
             path = f"{name}/{field.name}".lstrip("/")
             parts[field.name] = _assemble(field.type, header, arrays, path)
     make: Any = kind

@@ -69,7 +69,8 @@ def check_vector(name: str, values: Any, num_rows: int) -> np.ndarray:
     try:
         values = np.full(num_rows, values) if np.isscalar(values) else np.asarray(unmask(values))
         if values.dtype == object:
-            values = np.where(np.vectorize(is_missing, [bool])(values), np.nan, values)
+            missing = np.reshape([is_missing(cell) for cell in values.flat], values.shape)
+            values = np.where(missing, np.nan, values)
         if values.dtype.kind in "mM":
             raise ValueError("it holds dates or durations.")
         values = check_array(values, dtype=np.float64, ensure_2d=False, ensure_all_finite=False)

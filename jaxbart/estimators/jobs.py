@@ -6,7 +6,6 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,16 +14,14 @@ import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.driver import Chains, Schedule
 from jaxbart.chains.snapshots import Snapshot
 from jaxbart.estimators import files
 from jaxbart.estimators.inputs import check_seed
-from jaxbart.estimators.recording import STARTS, Data, make_sampler
+from jaxbart.estimators.recording import STARTS, Data, Encoder, make_sampler
 from jaxbart.estimators.runs import MISLEADING_ERROR, Checkpoint, Run
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.stages import Stages
-from jaxbart.forest.bins import Bins
 from jaxbart.models.gibbs import Gibbs
 
 # Settings that may change when a run goes on, and those that only a fork may change besides.
@@ -98,12 +95,15 @@ class Job:
         gibbs: Gibbs,
         model: Any,
         rows: np.ndarray,
-        encode: Callable[[Any], Bins],
+        encode: Encoder,
         units: dict[str, Any] | None = None,
-    ) -> tuple[ForestDraws, Run]:
+    ) -> Checkpoint:
         """Run the chains of `model`, tracing f at some of its `rows`. `encode` reads new rows."""
         settings, num_chains = self.settings, self.schedule.num_chains
-        units = {name: list(map(float, pair)) for name, pair in (units or {}).items()}
+        units = {
+            name: [np.asarray(x, float).tolist() for x in pair]
+            for name, pair in (units or {}).items()
+        }
         start, snapshot, num_groups = settings["start"], None, num_chains
         if self.earlier:
             start, num_groups = "roots", self.earlier.run.num_groups
@@ -126,13 +126,13 @@ class Job:
         path = settings["checkpoint"]
         save = None if path is None else partial(files.write, path, {})
         stages = Stages(settings["target_error"], self.deadline, save, settings["progress"])
-        chains = Chains(sampler, key, data, num_chains, vectorised=model.bins.accelerated)
+        chains = Chains(sampler, key, data, num_chains, vectorised=data.bins.accelerated)
         done = stages.run(chains, self.schedule, make_run, snapshot, self.earlier)
         if done.run.num_warmup < self.schedule.num_warmup:
             message = f"max_seconds cut the warm-up to {done.run.num_warmup:,} sweeps."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         _warn_of_error(done.run, settings["target_error"])
-        return done.forests, done.run
+        return done
 
 
 def digest(schema: Schema, *arrays: np.ndarray) -> str:

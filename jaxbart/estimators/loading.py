@@ -4,10 +4,17 @@ import os
 from typing import Any
 
 from jaxbart.estimators import files
+from jaxbart.estimators.causal import BARTCausal
+from jaxbart.estimators.causal_posterior import CausalPosterior
 from jaxbart.estimators.class_posterior import ClassPosterior
 from jaxbart.estimators.classifier import BARTClassifier
+from jaxbart.estimators.count_posterior import CountPosterior
+from jaxbart.estimators.counts import BARTCounts
 from jaxbart.estimators.density import BARTDensity
 from jaxbart.estimators.density_posterior import DensityPosterior
+from jaxbart.estimators.heteroscedastic import BARTHeteroscedastic, HeteroscedasticPosterior
+from jaxbart.estimators.mixed import BARTMixed
+from jaxbart.estimators.mixed_posterior import MixedPosterior
 from jaxbart.estimators.regression_posterior import RegressionPosterior
 from jaxbart.estimators.regressor import BARTRegressor
 
@@ -15,6 +22,10 @@ ESTIMATORS: dict[Any, Any] = {
     RegressionPosterior: BARTRegressor,
     ClassPosterior: BARTClassifier,
     DensityPosterior: BARTDensity,
+    MixedPosterior: BARTMixed,
+    HeteroscedasticPosterior: BARTHeteroscedastic,
+    CountPosterior: BARTCounts,
+    CausalPosterior: BARTCausal,
 }
 
 

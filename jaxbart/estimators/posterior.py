@@ -3,11 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.tree_util import Partial
 
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.prediction import Predictor
@@ -15,6 +18,7 @@ from jaxbart.estimators.limits import check_memory
 from jaxbart.estimators.runs import Run
 from jaxbart.estimators.schema import Schema
 from jaxbart.forest.bins import Bins
+from jaxbart.forest.recorded import RecordedForests
 from jaxbart.forest.splitnet import SplitNet
 
 
@@ -22,15 +26,18 @@ from jaxbart.forest.splitnet import SplitNet
 class Posterior(ABC):
     """Drawn forests, chain after chain and draw after draw, and how to read rows for them.
 
-    Draws from the prior have no `state`, and a study may have kept no forests.
+    Draws from the prior have no `state`, and a study may have kept no forests. `others` holds a
+    model's further forests, by name.
     """
 
     estimator: ClassVar[str]
+    is_linear: ClassVar[bool] = False  # Whether the link of the mean forest is the mean.
 
     schema: Schema
     net: SplitNet
     forests: ForestDraws
     state: Run | None = field(default=None, kw_only=True)
+    others: dict[str, ForestDraws] = field(default_factory=dict, kw_only=True)
 
     @property
     @abstractmethod
@@ -41,6 +48,11 @@ class Posterior(ABC):
     def forests_per_draw(self) -> int:
         """The number of forests that make up one draw."""
         return 1
+
+    @property
+    def num_columns(self) -> int:
+        """The number of columns that the forests may split."""
+        return len(self.net.num_cuts)
 
     @property
     def _kept_forests(self) -> ForestDraws:
@@ -56,8 +68,32 @@ class Posterior(ABC):
         """The forests, arranged for new rows."""
         return Predictor(self._kept_forests)
 
+    @cached_property
+    def joint_predictor(self) -> Predictor:
+        """The forests and then the others, end to end."""
+        return (
+            Predictor(self._kept_forests, *self.others.values()) if self.others else self.predictor
+        )
+
+    @property
+    @abstractmethod
+    def link(self) -> Partial:
+        """The JAX function from `(forest, row)` sums to `(draw, ..., row)` predictions."""
+
+    def to_jax(self, draws: bool) -> Partial:
+        """Give a pure function of raw or binned rows: the mean of `link`, or its draws."""
+        predict = partial(_predict, self.net, self.shape if draws else None)
+        if draws or not self.is_linear:
+            return Partial(predict, self.predictor.recorded, self.link)
+        return Partial(predict, replace(self.predictor.recorded_mean, shape=(1,)), self.link)
+
     def _all_draws(
-        self, bins: Bins, per_draw: int, transform: Callable[..., Any], *rows: np.ndarray
+        self,
+        bins: Bins,
+        per_draw: int,
+        transform: Callable[..., Any],
+        *rows: np.ndarray,
+        joint: bool = False,
     ) -> np.ndarray:
         """Give `(chain, draw, per_draw, row)` results of `transform` on `(forest, row)` sums."""
         size = math.prod(self.shape) * per_draw
@@ -66,7 +102,8 @@ class Posterior(ABC):
             f"An array of {size:,} draws at {bins.num_rows:,} rows",
             "Pass fewer rows at a time, or use the means and intervals, which stream.",
         )
-        draws = self.predictor.summarise(bins, size, transform, *rows)
+        predictor = self.joint_predictor if joint else self.predictor
+        draws = predictor.summarise(bins, size, transform, *rows)
         return draws.reshape(*self.shape, per_draw, -1)
 
     def _draw_and_feature(self) -> np.ndarray:
@@ -84,6 +121,21 @@ class Posterior(ABC):
         """Give the `(feature,)` shares of draws that split on each feature."""
         used = np.unique(self._draw_and_feature()) % len(self.net.features)
         return np.bincount(used, minlength=len(self.net.features)) / math.prod(self.shape)
+
+
+def _predict(
+    net: SplitNet, shape: tuple[int, ...] | None, forests: RecordedForests, link: Partial, rows: Any
+) -> Array:
+    bins = rows if isinstance(rows, Bins) else net.encode(rows)
+    if shape is None:
+        return jnp.moveaxis(forests.at(bins, lambda sums: link(sums).mean(axis=0)), -1, 0)
+    draws = jnp.moveaxis(forests.at(bins, link), -1, 1)
+    return draws.reshape(*shape, *draws.shape[1:])
+
+
+def affine(shift: Array, scale: Array, sums: Array) -> Array:
+    """The link of a model whose predictions are linear in the sums."""
+    return shift + scale * sums.astype(float)
 
 
 def central_quantiles(draws: Any, level: float) -> np.ndarray:

@@ -11,14 +11,16 @@ from jax import Array
 
 from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.padding import pad_columns
-from jaxbart.chains.snapshots import evaluate_stack
 from jaxbart.forest import sweep
 from jaxbart.forest.bins import Bins
+from jaxbart.forest.evaluation import evaluate
 from jaxbart.forest.sweep import ForestState
 from jaxbart.models.gibbs import Gibbs, Observation
 
 NUM_WATCHED = 32  # Training rows at which f is traced.
 STARTS = {"roots": sweep.init, "prior": sweep.sample_prior}
+
+Encoder = Callable[[Any], tuple[Any, ...]]  # From new rows to their bins and a link's inputs.
 
 
 class Data(NamedTuple):
@@ -35,7 +37,9 @@ class Data(NamedTuple):
 
     @property
     def bins(self) -> Bins:
-        return self.model.bins
+        """The rows, which all the model's forests share."""
+        parts = jax.tree.leaves(self.model, lambda part: isinstance(part, Bins))
+        return next(part for part in parts if isinstance(part, Bins))
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Draw:
 
     _observation: Observation
     _units: dict[str, Any]
-    _encode: Callable[[Any], Bins]
+    _encode: Encoder
 
     @property
     def state(self) -> ForestState:
@@ -66,8 +70,9 @@ class Draw:
     def f(self, X: Any) -> Array:
         """Give f at the rows of a table or host array `X`, as in `traces_`."""
         with jax.ensure_compile_time_eval():
-            bins = self._encode(X)
-        return self._convert("f", self._observation.link(evaluate_stack(self.state.forest, bins)))
+            bins, *inputs = self._encode(X)
+        sums = evaluate(self.state.forest, bins)
+        return self._convert("f", self._observation.link(sums, *inputs))
 
     def _convert(self, name: str, values: Array) -> Array:
         shift, scale = self._units.get(name, (0, 1))
@@ -101,13 +106,18 @@ class _Record:
     def __call__(self, state: Any, data: Data) -> Any:
         seen = self.gibbs.observe(state, data.model)
         totals = seen.trees.move_totals
+        watched = (x.at[..., data.watched].get(mode="clip") for x in (seen.trees.fit, *seen.inputs))
         traces = {
             **seen.scalars,
-            "f": seen.link(seen.trees.fit.at[..., data.watched].get(mode="clip")),
+            "f": seen.link(*watched),
             "move_totals": totals.reshape(-1, totals.shape[-1]).sum(axis=0, dtype=jnp.int32),
         }
-        forest = seen.trees.forest if self.keep_forests else None
-        return forest, traces, self.extra(seen) if self.extra else {}
+        forests = seen.trees.forest, {name: trees.forest for name, trees in seen.others.items()}
+        return (
+            forests if self.keep_forests else None,
+            traces,
+            self.extra(seen) if self.extra else {},
+        )
 
 
 def make_sampler(
@@ -116,7 +126,7 @@ def make_sampler(
     keep_forests: bool,
     record: Callable[[Draw], Mapping[str, Any]] | None,
     units: dict[str, Any],
-    encode: Callable[[Any], Bins],
+    encode: Encoder,
 ) -> Sampler:
     """Make the sampler whose records are the forests or None, the traces, and those of `record`."""
 

@@ -1,11 +1,11 @@
 """The scikit-learn estimator for regression."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 from sklearn.base import RegressorMixin
 
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
@@ -24,14 +24,31 @@ from jaxbart.estimators.inputs import (
     require_outcome,
     rows_with_weight,
 )
-from jaxbart.estimators.regression_posterior import RegressionPosterior
+from jaxbart.estimators.jobs import Job
+from jaxbart.estimators.recording import Encoder
+from jaxbart.estimators.regression_posterior import RegressionPosterior, Rows
 from jaxbart.estimators.schema import Schema
-from jaxbart.estimators.tables import read_table
+from jaxbart.estimators.tables import Table, read_table
 from jaxbart.forest.arguments import check_choice, check_number
-from jaxbart.forest.bins import Bins
-from jaxbart.forest.prior import ADDITIVE_LEAVES
+from jaxbart.forest.prior import ADDITIVE_LEAVES, ForestPrior
 from jaxbart.forest.splitnet import SplitNet
 from jaxbart.models import regression
+from jaxbart.models.gibbs import Gibbs
+
+
+class Problem(NamedTuple):
+    """The checked data, in the sampler's units, and the priors that it gave."""
+
+    schema: Schema
+    net: SplitNet
+    prior: ForestPrior
+    noise: regression.NoisePrior
+    units: Units
+    X: np.ndarray
+    target: np.ndarray
+    weights: np.ndarray
+    grouping: list[int]
+    has_row_offset: bool
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -123,36 +140,60 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         rows, weights = rows_with_weight(sample_weight, table.num_rows)
         if offset is not None:
             y = y - check_vector("offset", offset, table.num_rows)
-        schema, X = Schema.learn(table, rows)
+        grouping = self._grouping(table)
+        schema, X = Schema.learn(table, rows, grouping[:1])
         job = self._plan(schema, X, y[rows], weights, weighted=sample_weight is not None)
         units = Units.create(y[rows], weights, self.offset, self.sigma)
         target, weights = (y[rows] - units.offset) / units.spread, weights / units.weight
 
         guess, categories = study_features(X, schema, target, weights)
-        net = SplitNet.from_data(X, self.cutpoints, categories)
+        net = SplitNet.from_data(X, self.cutpoints, categories).without_cuts(grouping[:1])
         bound = None if self.leaf_bound is None else self.leaf_bound / units.spread
         prior = self._forest_prior(schema, net, 1 / 2, self.leaves, leaf_bound=bound)
         noise = self._noise_prior(guess, units)
+        data = X, target, weights, grouping, offset is not None
+        problem = Problem(schema, net, prior, noise, units, *data)
+        return self._adopt(self._sample(job, problem))
+
+    def _grouping(self, table: Table) -> list[int]:
+        """List the column of groups, if any, which the trees do not see; then those with slopes."""
+        return []
+
+    def _sample(self, job: Job, problem: Problem) -> RegressionPosterior:
+        parts = self._draw_parts(job, problem, regression.REGRESSION, lambda model: model, {})
+        return RegressionPosterior(**parts)
+
+    def _draw_parts(
+        self,
+        job: Job,
+        problem: Problem,
+        gibbs: Gibbs,
+        extend: Callable[[regression.Regression], Any],
+        more_units: dict[str, Any],
+        encode: Encoder | None = None,
+    ) -> dict[str, Any]:
+        """Give the fields of a `RegressionPosterior`, under the model that `extend` makes."""
+        schema, net, prior, noise, units, X, target, weights, _, has_row_offset = problem
+        parts: dict[str, Any] = {"schema": schema, "net": net, "has_row_offset": has_row_offset}
         if self.prior_only:
-            forests, run = self._draw_from_prior(job, prior, net), None
+            parts["forests"] = self._draw_from_prior(job, prior, net)
             shape = self.num_chains, self.num_draws
             sigma = np.sqrt(sample_noise_prior(job.generator, noise, shape)) * units.sigma
         else:
-            model = regression.Regression.padded(net.encode(X), target, weights, prior, noise)
-            forests, run = job.sample(
-                regression.REGRESSION,
-                model,
+            done = job.sample(
+                gibbs,
+                extend(regression.Regression.padded(net.encode(X), target, weights, prior, noise)),
                 np.arange(len(X)),
-                self._encoder(schema, net),
-                units.of_traces(weights, self.sigma),
+                encode or self._encoder(schema, net),
+                units.of_traces(weights, self.sigma) | more_units,
             )
-            sigma = run.trace("sigma")
+            parts |= {"forests": done.forests, "state": done.run, "others": done.others}
+            sigma = done.run.trace("sigma")
         if self.sigma is not None:
             sigma[:] = self.sigma
         elif self.sigma_bounds is not None:
             sigma = sigma.clip(*np.asarray(self.sigma_bounds))  # Float32 rounded the bounds.
-        scalars = units.offset, units.spread, offset is not None
-        return self._adopt(RegressionPosterior(schema, net, forests, sigma, *scalars, state=run))
+        return parts | {"sigma": sigma, "offset": units.offset, "spread": units.spread}
 
     def _check_settings(self) -> None:
         check_choice("leaves", self.leaves, ADDITIVE_LEAVES)
@@ -187,12 +228,12 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         self.sigma_, self.offset_ = posterior.sigma.copy(), posterior.offset
         return super()._adopt(posterior)
 
-    def _new_rows(self, X: Any, offset: ArrayLike | None) -> tuple[Bins, np.ndarray]:
+    def _new_rows(self, X: Any, offset: ArrayLike | None) -> Rows:
         if self._fitted.has_row_offset and offset is None:
             raise ValueError("The model was fitted with an offset. Pass one here too, or offset=0.")
         matrix = self._read_rows(X)
         offsets = check_vector("offset", 0.0 if offset is None else offset, len(matrix))
-        return self._posterior.net.encode(matrix), offsets
+        return self._posterior.rows(matrix, offsets)
 
     def predict(
         self, X: Any, return_std: bool = False, *, offset: ArrayLike | None = None
@@ -214,14 +255,13 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         std : ndarray, shape (row,)
             Only with `return_std`.
         """
-        bins, offsets = self._new_rows(X, offset)
-        mean = self._posterior.mean(bins, offsets)
-        return (mean, self._posterior.observation_sd(bins)) if return_std else mean
+        rows = self._new_rows(X, offset)
+        mean = self._posterior.mean(rows)
+        return (mean, self._posterior.observation_sd(rows)) if return_std else mean
 
     def predict_draws(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
         """Give `(chain, draw, row)` draws of the mean function; arguments as for `predict`."""
-        bins, offsets = self._new_rows(X, offset)
-        return self._posterior.draws(bins, offsets)
+        return self._fitted.draws(self._new_rows(X, offset))
 
     def _f(self, X: Any) -> np.ndarray:
         return self.predict_draws(X, offset=0.0)
@@ -236,12 +276,10 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
     ) -> np.ndarray:
         """Give the `(chain, draw, row)` log density of each `y`; arguments as for `fit`."""
         require_outcome(y)
-        terms = self.predict_draws(X, offset=offset)
-        y = check_vector("y", y, terms.shape[2])
-        weights = check_weights(sample_weight, terms.shape[2])
-        scale = np.where(weights > 0, weights, 1) ** -0.5
-        for of_chain, sigma in zip(terms, self._posterior.sigma, strict=True):
-            of_chain[:] = stats.norm.logpdf(y, of_chain, np.outer(sigma, scale))
+        rows = self._new_rows(X, offset)
+        y = check_vector("y", y, rows.bins.num_rows)
+        weights = check_weights(sample_weight, len(y))
+        terms = self._posterior.log_densities(rows, y, np.where(weights > 0, weights, 1) ** -0.5)
         terms[..., weights == 0] = 0
         return terms
 
@@ -273,9 +311,12 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         """
         check_number("level", level, 0, 1)
         check_choice("kind", kind, ("observation", "mean"))
-        bins, offsets = self._new_rows(X, offset)
-        scale = None if kind == "mean" else check_noise_scale(sample_weight, bins.num_rows)
-        return self._posterior.interval(bins, offsets, level, scale)
+        rows = self._new_rows(X, offset)
+        if kind == "mean":
+            return self._posterior.mean_interval(rows, level)
+        return self._posterior.interval(
+            rows, level, check_noise_scale(sample_weight, len(rows.offsets))
+        )
 
     def sample_predictive(
         self,
@@ -298,8 +339,12 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         -------
         ndarray, shape (chain, draw, row)
         """
-        generator, samples = check_seed(random_state), self.predict_draws(X, offset=offset)
-        scale = check_noise_scale(sample_weight, samples.shape[-1])
-        for index, sigma in np.ndenumerate(self._posterior.sigma):
-            samples[index] += sigma * scale * generator.standard_normal(len(scale))
-        return samples
+        generator, rows = check_seed(random_state), self._new_rows(X, offset)
+        return self._observe(
+            X, rows, check_noise_scale(sample_weight, len(rows.offsets)), generator
+        )
+
+    def _observe(
+        self, X: Any, rows: Rows, scale: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        return self._posterior.observations(rows, scale, rng)

@@ -1,6 +1,6 @@
 """What a fit knows of its chains: their traces, and all that it takes to go on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +9,8 @@ from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.snapshots import Snapshot
 from jaxbart.convergence import effective_draws
 
-SCALARS = ["sigma", "log_likelihood"]  # The traces that users see, besides f.
+# The traces that users see, besides f.
+SCALARS = ["sigma", "typical_sigma", "group_sd", "dispersion", "mean_f", "log_likelihood"]
 MISLEADING_ERROR = 0.36  # Past this, an interval meant to hold 90% holds under 85%.
 
 
@@ -104,30 +105,33 @@ def drift(draws: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A run and its forests so far. There are none if they are dropped."""
+    """A run and its forests so far, with any further forests by name. Dropped ones are empty."""
 
     estimator: ClassVar[str] = "checkpoint"
 
     forests: ForestDraws
     run: Run
+    others: dict[str, ForestDraws] = field(default_factory=dict)
 
     def then(self, later: "Checkpoint") -> "Checkpoint":
         """Add the draws of the stage that follows."""
         old, new = self.run, later.run
         if not (old.traces and new.traces):
             kept = later if new.traces else self
-            return Checkpoint(
-                kept.forests, replace(new, traces=kept.run.traces, records=kept.run.records)
-            )
-        first, second = (np.arange(len(x.forests)).reshape(old.shape[0], -1) for x in (self, later))
-        forests = ForestDraws.concatenate([self.forests, later.forests])
+            return replace(kept, run=replace(new, traces=kept.run.traces, records=kept.run.records))
+
+        def join(*stages: ForestDraws) -> ForestDraws:
+            first, second = (np.arange(len(x)).reshape(old.shape[0], -1) for x in stages)
+            return ForestDraws.concatenate(stages).take(np.hstack([first, second + first.size]))
+
         traces, records = (
             {name: np.concatenate([before[name], after[name]], axis=1) for name in before}
             for before, after in [(old.traces, new.traces), (old.records, new.records)]
         )
         return Checkpoint(
-            forests.take(np.hstack([first, second + first.size])),
+            join(self.forests, later.forests),
             replace(new, traces=traces, records=records),
+            {name: join(forests, later.others[name]) for name, forests in self.others.items()},
         )
 
     def without_draws(self, **changes: Any) -> "Checkpoint":
@@ -139,8 +143,13 @@ class Checkpoint:
         run, kept = self.run, np.s_[:, factor - 1 :: factor]
         if run.shape[1] < factor:
             return self.without_draws(thin=run.thin * factor)
-        forests = self.forests.take(np.arange(len(self.forests)).reshape(*run.shape, -1)[kept])
+
+        def thin(forests: ForestDraws) -> ForestDraws:
+            return forests.take(np.arange(len(forests)).reshape(*run.shape, -1)[kept])
+
         traces, records = ({k: x[kept] for k, x in d.items()} for d in (run.traces, run.records))
         return Checkpoint(
-            forests, replace(run, thin=run.thin * factor, traces=traces, records=records)
+            thin(self.forests),
+            replace(run, thin=run.thin * factor, traces=traces, records=records),
+            {name: thin(forests) for name, forests in self.others.items()},
         )

@@ -1,7 +1,8 @@
 """What each column of the training table is, and how later tables are read the same way."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -105,6 +106,19 @@ class Feature:
         return found[1]
 
 
+def as_labels(name: str, column: Numbers | Labels) -> Labels:
+    """Take a column for a category."""
+    if isinstance(column, Labels):
+        return replace(column, kind="category")
+    if column.kind != "number" or np.any(np.abs(column.values) >= 2**53):
+        raise ValueError(
+            f"Column {name!r} serves as labels, but holds dates, durations or numbers too long "
+            "to tell apart. Convert it to text."
+        )
+    distinct, index = np.unique(column.values, return_inverse=True)
+    return Labels("category", [None if np.isnan(x) else x for x in distinct.tolist()], index)
+
+
 def _infer_kind(name: str, cells: list[Any]) -> str:
     """Tell the kind of a column of text or objects from its distinct values."""
     kinds = [found and found[0] for found in map(measure, cells)]
@@ -130,16 +144,22 @@ class Schema:
     is_named: bool
 
     @classmethod
-    def learn(cls, table: Table, rows: np.ndarray | slice) -> tuple["Schema", np.ndarray]:
-        """Learn from the `rows` of a table, and give their float64 matrix too."""
+    def learn(
+        cls, table: Table, rows: np.ndarray | slice, labels: Sequence[int] = ()
+    ) -> tuple["Schema", np.ndarray]:
+        """Learn from the `rows` of a table, and give their float64 matrix too.
+
+        The columns at the positions `labels` are categories, whatever they hold.
+        """
         names = list(map(str, table.names or range(table.num_columns)))
-        if table.matrix is not None:
+        if table.matrix is not None and not labels:
             return cls(tuple(Feature(name, "number") for name in names), False), table.matrix[rows]
         if len(set(names)) < len(names):
             raise ValueError("Two columns of X have the same name as text. Rename one.")
         features, columns = [], []
         for position, name in enumerate(names):
             column = table.column(position)
+            column = as_labels(name, column) if position in labels else column
             features.append(Feature.learn(name, column, rows))
             columns.append(features[-1].to_floats(column, rows))
         if all(
@@ -153,7 +173,7 @@ class Schema:
 
     def to_matrix(self, table: Table, owner: str) -> np.ndarray:
         """Give the float64 matrix of new rows, for the estimator class named `owner`."""
-        positions = self._locate(table, owner)
+        positions = self.locate(table, owner)
         if table.matrix is not None and all(f.kind == "number" for f in self.features):
             return table.matrix
         matrix = np.empty((len(self.features), table.num_rows))
@@ -179,7 +199,7 @@ class Schema:
             raise ValueError(f"{setting} lacks {absent[:20]}. Give every column a value.")
         return [by_name.get(name) for name in names]
 
-    def _locate(self, table: Table, owner: str) -> list[int]:
+    def locate(self, table: Table, owner: str) -> list[int]:
         """Match columns by name; only where one side has no names does position count."""
         names = [feature.name for feature in self.features]
         if self.is_named and table.names is not None:

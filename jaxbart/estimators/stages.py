@@ -64,8 +64,8 @@ class Stages:
                 bar.n = schedule.num_chains * sweep
                 kept, snapshot = chains.run(schedule, end, bar, start, num_kept)
                 forests, traces, records = kept or (None, {}, {})
-                run = make_run(schedule, traces, records, snapshot)
-                stage = Checkpoint(forests or ForestDraws.empty(), run)
+                main, others = forests or (ForestDraws.empty(), {})
+                stage = Checkpoint(main, make_run(schedule, traces, records, snapshot), others)
                 done = done.then(stage) if done else stage
                 if self.save:
                     self.save(done)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -51,6 +52,18 @@ class Table:
     names: list[Any] | None
     column: Callable[[int], Numbers | Labels]
     matrix: np.ndarray | None = None
+
+    def position(self, setting: str, column: Any) -> int:
+        """Find the column that a setting gives by its name, or if there is none, its position."""
+        names = list(map(str, self.names or []))
+        if str(column) in names:
+            return names.index(str(column))
+        if isinstance(column, Integral) and -self.num_columns <= int(column) < self.num_columns:
+            return int(column) % self.num_columns
+        held = f"the columns {names[:20]}" if names else f"{self.num_columns} unnamed columns"
+        raise ValueError(
+            f"{setting} must give a column of X, which has {held}; got {column!r:.80}."
+        )
 
 
 def read_table(X: Any) -> Table:

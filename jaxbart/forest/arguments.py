@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+
+
+def namespace(*values: Any) -> Any:
+    """Give `jax.numpy` if any value is traced, and otherwise NumPy, which compiles nothing."""
+    return jnp if any(isinstance(value, jax.core.Tracer) for value in values) else np
 
 
 def check_count(name: str, value: Any, least: int, most: float = math.inf) -> None:
@@ -21,6 +28,8 @@ def check_count(name: str, value: Any, least: int, most: float = math.inf) -> No
 
 def check_number(name: str, value: Any, low: float, high: float, closed: bool = False) -> None:
     """Refuse anything but a number above `low` (or at it, if `closed`) and below `high`."""
+    if namespace(value) is jnp and np.ndim(value) == 0:
+        return  # A traced number has no value yet.
     is_number = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
     if not (is_number and (low < value < high or (closed and value == low))):
         bounds = f"{'[' if closed else '('}{low:g}, {high:g})"

@@ -22,6 +22,12 @@ def padded_size(num_rows: int) -> int:
     return max(-(-num_rows // unit) * unit, LEAST_WIDTH)
 
 
+def default_is_accelerator() -> bool:
+    """Say whether new arrays go to a device other than a CPU."""
+    device = jax.config.values["jax_default_device"] or jax.default_backend()
+    return getattr(device, "platform", device) != "cpu"
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Bins:
@@ -42,12 +48,13 @@ class Bins:
     planes: Array | None
 
     @classmethod
-    def create(cls, codes: np.ndarray, num_rows: int, accelerated: bool | None = None) -> "Bins":
+    def create(
+        cls, codes: np.ndarray | Array, num_rows: int, accelerated: bool | None = None
+    ) -> "Bins":
         """Put padded `codes` on the default device; by default in the shape that suits it."""
-        placed = jax.device_put(codes)
-        if accelerated is None:
-            accelerated = placed.device.platform != "cpu"
-        return cls(placed, num_rows, jax.device_put(to_planes(codes)) if accelerated else None)
+        accelerated = default_is_accelerator() if accelerated is None else accelerated
+        planes = jax.device_put(to_planes(codes)) if accelerated else None
+        return cls(jax.device_put(codes), num_rows, planes)
 
     @property
     def accelerated(self) -> bool:

@@ -7,16 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbart.forest.arguments import namespace
 from jaxbart.forest.trees import depth_of
 
 WORD = 32
 
 
-def to_planes(codes: np.ndarray) -> np.ndarray:
+def to_planes(codes: np.ndarray | Array) -> np.ndarray | Array:
     """Give the `(bit, column, word)` sets of the rows whose `(column, row)` code has each bit."""
-    bits = range(8 * codes.itemsize)
-    planes = [np.packbits(codes & (1 << bit), axis=1, bitorder="little") for bit in bits]
-    return np.stack(planes).view("<u4")
+    xp, bits = namespace(codes), range(8 * codes.itemsize)
+    planes = [xp.packbits(codes >> bit & 1, axis=1, bitorder="little") for bit in bits]
+    return xp.stack(planes).view(np.uint32)
 
 
 def above(planes: Array, column: Array, cut: Array) -> Array:

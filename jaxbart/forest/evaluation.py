@@ -1,4 +1,4 @@
-"""Evaluate heap trees on binned rows."""
+"""Evaluate forests on binned rows."""
 
 from functools import reduce
 
@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxbart.forest import bitsets
 from jaxbart.forest.bins import Bins
+from jaxbart.forest.recorded import RecordedForests
 from jaxbart.forest.trees import Forest, Walk, depth_of, entry, read
 
 # On an accelerator, the trees and the leaves that one pass over the rows adds.
@@ -15,21 +16,28 @@ BLOCK_TREES, BLOCK_LEAVES = 5, 16
 SUBTREE_LEAVES = 8
 
 
-def evaluate(forest: Forest, bins: Bins) -> Array:
+@jax.jit
+def evaluate(forest: Forest | RecordedForests, bins: Bins) -> Array:
     """Sum the trees at each row.
 
     Parameters
     ----------
-    forest : Forest
-        The trees of one chain, such as `state.forest`.
+    forest : Forest or RecordedForests
+        Such as `state.forest`, forests that `scan` or `vmap` stacked, or those of `run_chains`.
     bins : Bins
         Rows encoded by the split-net that the forest was sampled on.
 
     Returns
     -------
-    Array, shape (row,)
+    Array, shape (..., row)
+        The leading axes are those of the forests.
     """
-    return evaluate_if(True, forest, bins)
+    if isinstance(forest, RecordedForests):
+        return forest.at(bins)
+    if forest.cut.ndim == 2:
+        return evaluate_if(True, forest, bins)
+    batch_size = len(forest.cut) if bins.accelerated else None
+    return lax.map(lambda one: evaluate(one, bins), forest, batch_size=batch_size)
 
 
 def evaluate_if(wanted: bool | Array, forest: Forest, bins: Bins) -> Array:

@@ -211,7 +211,17 @@ def _log_gamma_integral(shape: Array, rate: Array) -> Array:
     Stirling's formula lets the large terms of the log-gamma function cancel on paper.
     """
     inverse = 1 / shape
-    gap = (rate - shape) * inverse
-    deviance = shape * (gap - jnp.where(gap > -0.5, jnp.log1p(gap), jnp.log(rate * inverse)))
-    remainder = jnp.polyval(STIRLING.coef[::-1].astype(np.float32), inverse)
-    return deviance + jnp.log(inverse) / 2 + remainder * inverse
+    deviance = shape * ((rate - shape) * inverse - log_quotient(rate, shape, rate - shape))
+    return deviance + jnp.log(inverse) / 2 + stirling_remainder(inverse)
+
+
+def log_quotient(above: Array, below: Array, difference: Array) -> Array:
+    """Give `log(above / below)`, which near 0 is as accurate as `difference = above - below`."""
+    inverse = 1 / below
+    gap = difference * inverse
+    return jnp.where(gap > -0.5, jnp.log1p(gap), jnp.log(above * inverse))
+
+
+def stirling_remainder(inverse: Array) -> Array:
+    """Give what the log-gamma function has beyond Stirling's formula, at `1 / inverse >= 1`."""
+    return jnp.polyval(STIRLING.coef[::-1].astype(np.float32), inverse) * inverse

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbart.forest.arguments import check_choice, check_count, check_number
+from jaxbart.forest.arguments import check_choice, check_count, check_number, namespace
 from jaxbart.forest.columns import ColumnTable, Room
 from jaxbart.forest.leaves import (
     GaussianLeaves,
@@ -81,6 +81,9 @@ class ForestPrior:
     ) -> "ForestPrior":
         """Check the settings and build the prior on the cutpoints of `net`.
 
+        `scale`, `leaf_bound`, `split_prob`, `split_decay` and `concentration` may be traced, as
+        under `vmap`. They are then not checked.
+
         Parameters
         ----------
         net : SplitNet
@@ -150,7 +153,7 @@ class ForestPrior:
             "log_column_share": log_share,
         }
         return cls(
-            **jax.device_put({name: np.asarray(x, np.float32) for name, x in floats.items()}),
+            **jax.device_put({k: namespace(x).asarray(x, np.float32) for k, x in floats.items()}),
             num_cuts=jax.device_put(net.num_cuts.astype(np.int32)),
             feature_of_column=jax.device_put(net.feature_of_column.astype(np.int32)),
             columns_of_feature=jax.device_put(columns.astype(np.int32)),
@@ -232,7 +235,8 @@ def _split_probs(kind: str, prob: float | None, decay: float, max_depth: int) ->
     levels = np.arange(1.0, max_depth + 1)
     probs = prob * levels**-decay if kind == "polynomial" else prob**levels
     # Rounding to float32 must make neither a leaf nor a split impossible.
-    return np.append(np.clip(probs, 1e-25, 1 - 2.0**-24), 0)
+    xp = namespace(probs)
+    return xp.append(xp.clip(probs, 1e-25, 1 - 2.0**-24), 0)
 
 
 def _log_proportions(proportions: ArrayLike | None, num_features: int) -> np.ndarray:

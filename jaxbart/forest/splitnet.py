@@ -10,10 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 from numpy.typing import ArrayLike
 
-from jaxbart.forest.arguments import check_choice
+from jaxbart.forest.arguments import check_choice, namespace
 from jaxbart.forest.bins import Bins, padded_size
 
 NUM_CUTS = 254  # The most that codes of one byte allow, beside the code for padding.
@@ -145,6 +148,11 @@ class SplitNet:
         )
         return cls(tuple(features))
 
+    def without_cuts(self, features: Sequence[int]) -> "SplitNet":
+        """Take the cutpoints from the numbered `features`, so that no tree can split them."""
+        bare = FeatureNet.ordered(np.zeros(0), np.zeros(0))
+        return SplitNet(tuple(bare if j in features else f for j, f in enumerate(self.features)))
+
     @property
     def cutpoints(self) -> list[np.ndarray]:
         """The cutpoints of each feature."""
@@ -161,11 +169,14 @@ class SplitNet:
         return np.repeat(np.arange(len(self.features)), [len(f.codes) for f in self.features])
 
     def encode(self, X: ArrayLike) -> Bins:
-        """Bin the `(row, feature)` array `X`, and put it on JAX's default device."""
+        """Bin the `(row, feature)` array `X`, which may be traced, on JAX's default device."""
         X, num_cuts = _as_matrix(X), self.num_cuts
         if X.shape[1] != len(self.features):
             raise ValueError(f"X has {X.shape[1]} features; the net has {len(self.features)}.")
         dtype = np.min_scalar_type(num_cuts.max() + 1)
+        if namespace(X) is jnp:
+            padding = (0, 0), (0, padded_size(len(X)) - len(X))
+            return Bins.create(jnp.pad(self._look_up(X).astype(dtype), padding), len(X))
         codes = np.zeros((len(num_cuts), padded_size(len(X))), dtype)
         starts = np.cumsum([0, *(len(feature.codes) for feature in self.features)])
 
@@ -178,6 +189,25 @@ class SplitNet:
         with ThreadPoolExecutor() as pool:
             list(pool.map(encode_block, range(0, len(X), BLOCK_ROWS)))
         return Bins.create(codes, len(X))
+
+    def _look_up(self, X: ArrayLike) -> Array:
+        """Do what each `FeatureNet.encode` does, in one program for all features."""
+        rows = lax.stop_gradient(jnp.asarray(X)).T
+        sizes = np.array([len(cuts) for cuts in self.cutpoints])
+        exact = np.full((len(sizes), sizes.max() + 1), np.inf)
+        exact[np.arange(exact.shape[1]) < sizes[:, None]] = np.concatenate(self.cutpoints)
+        # Rounded down, a cutpoint parts the floats of a shorter type as it did before.
+        with np.errstate(over="ignore"):
+            cuts = exact.astype(rows.dtype)
+        cuts = np.where(cuts > exact, np.nextafter(cuts, -np.inf), cuts)
+        cells = jnp.where(
+            jnp.isnan(rows), sizes[:, None] + 1, jax.vmap(jnp.searchsorted)(cuts, rows)
+        )
+        table = np.concatenate([feature.codes.ravel() for feature in self.features])
+        widths = sizes[self.feature_of_column] + 2
+        return jnp.asarray(table)[
+            (np.cumsum(widths) - widths)[:, None] + cells[self.feature_of_column]
+        ]
 
 
 def place_cutpoints(values: np.ndarray, method: str, num_cuts: int = NUM_CUTS) -> np.ndarray:
@@ -217,9 +247,9 @@ def _given_cutpoints(cutpoints: Sequence[ArrayLike], num_features: int) -> list[
 
 
 def _as_matrix(X: ArrayLike) -> np.ndarray:
-    X = np.asarray(X, np.float64)
-    if X.ndim != 2 or X.shape[1] == 0:
+    matrix = namespace(X).asarray(X, float)
+    if matrix.ndim != 2 or matrix.shape[1] == 0:
         raise ValueError(
-            f"X must have shape (row, feature), with a feature or more; got {X.shape}."
+            f"X must have shape (row, feature), with a feature or more; got {matrix.shape}."
         )
-    return X
+    return matrix

@@ -1,10 +1,12 @@
 """Stored forests as weighted sums of boxes, which is the fast form to predict from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -51,3 +53,37 @@ def sum_steps(steps: Steps, start: Array, stop: Array, codes: Array) -> Array:
 
     num_groups = (stop - start + GROUP - 1) // GROUP
     return lax.fori_loop(0, num_groups, add_group, jnp.zeros(codes.shape[1], jnp.float32))
+
+
+def merge_steps(steps: Steps, count: int) -> Steps:
+    """Average `count` forests on the host, pooling the steps that share a path from the root."""
+    column, cut, parent, height = map(np.asarray, vars(steps).values())
+    num_codes = int(cut.max(initial=0)) + 1
+    rule = column.astype(np.int64) * num_codes + cut
+    num_rules = int(rule.max(initial=0)) + 1
+    pooled, keys, size = np.zeros(len(parent), np.int64), [np.zeros(0, np.int64)], 0
+    for level in levels(parent):
+        above = parent[level]
+        link = np.where(above < 0, -1, 2 * pooled[above // 2] + above % 2)
+        distinct, index = np.unique(link * num_rules + rule[level], return_inverse=True)
+        pooled[level] = size + index
+        keys.append(distinct)
+        size += len(distinct)
+    links, rules = np.divmod(np.concatenate(keys), num_rules)
+    return Steps(
+        column=(rules // num_codes).astype(np.int32),
+        cut=(rules % num_codes).astype(cut.dtype),
+        parent=links.astype(np.int32),
+        height=(np.bincount(pooled, height, size) / count).astype(np.float32),
+    )
+
+
+def levels(parent: np.ndarray) -> Iterator[np.ndarray]:
+    """List the steps at each depth, from the roots down."""
+    reached = parent < 0
+    level, waiting = np.flatnonzero(reached), np.flatnonzero(~reached)
+    while len(level):
+        yield level
+        reached[level] = True
+        is_next = reached[parent[waiting] // 2]
+        level, waiting = waiting[is_next], waiting[~is_next]

@@ -217,7 +217,7 @@ def sweep(
         )
         forest = apply_sites(forest, sites, new, values)
 
-        forest, working, inner_counts = _only_if(
+        forest, working, inner_counts = only_if(
             (state.num_sweeps * num_rounds + turn + 1) % SHIFT_PERIOD == 0,
             lambda now: shift_inner_cuts(shift_bits, *now[:2], likelihood, prior, table, bins),
             (forest, working, jnp.zeros(2, jnp.int32)),
@@ -244,6 +244,6 @@ def sweep(
     return replace(state, fit=fit), info
 
 
-def _only_if(due: Array, update: Callable[[Carry], Carry], carry: Carry) -> Carry:
+def only_if(due: Array, update: Callable[[Carry], Carry], carry: Carry) -> Carry:
     """Apply `update` if `due`. Unlike `cond`, a loop is skipped under `vmap` if none is due."""
     return lax.fori_loop(0, due.astype(jnp.int32), lambda _, carry: update(carry), carry)

@@ -32,18 +32,28 @@ def init_probit(key: Array, model: Probit, start: Start) -> ForestState:
     return start(key, model.prior, model.bins)
 
 
+def draw_latent(key: Array, signs: Array, mean: Array) -> Array:
+    """Draw the normal variate behind each sign (Albert and Chib 1993)."""
+    shares = to_uniform(jax.random.bits(key, signs.shape, jnp.uint32))
+    return signs * normal_excess(-signs * mean, shares)
+
+
+def probit_log_likelihood(signs: Array, mean: Array, bins: Bins) -> Array:
+    """Give the log probability of the signs that are not 0."""
+    return bins.sum_rows(bins.pad(jnp.abs(signs) * log_below(signs * mean)))
+
+
 def step_probit(key: Array, state: ForestState, model: Probit) -> ForestState:
-    """Draw the normal variate behind each sign, and regress on it (Albert and Chib 1993)."""
+    """Regress on the latent variates."""
     latent_key, forest_key = jax.random.split(key)
-    shares = to_uniform(jax.random.bits(latent_key, model.signs.shape, jnp.uint32))
-    latent = model.signs * normal_excess(-model.signs * (model.offset + state.fit), shares)
+    latent = draw_latent(latent_key, model.signs, model.offset + state.fit)
     return sweep.step(forest_key, state, model.prior, model.bins, latent - model.offset, 1.0)[0]
 
 
 def observe_probit(state: ForestState, model: Probit) -> Observation:
     """Show the log-likelihood, and the probability of the second class."""
-    terms = jnp.abs(model.signs) * log_below(model.signs * (model.offset + state.fit))
-    scalars = {"log_likelihood": model.bins.sum_rows(model.bins.pad(terms))}
+    mean = model.offset + state.fit
+    scalars = {"log_likelihood": probit_log_likelihood(model.signs, mean, model.bins)}
     return Observation(state, scalars, lambda sums: lax.erfc(-(model.offset + sums) / 2**0.5) / 2)
 
 
@@ -61,25 +71,41 @@ class Logit:
     offsets: Array
 
 
-def init_logit(key: Array, model: Logit, start: Start) -> ForestState:
-    """Start a chain, whose state has a leading axis of classes."""
-    keys = jax.random.split(key, len(model.counts))
-    return jax.vmap(start, (0, None, None))(keys, model.prior, model.bins)
+def start_classes(
+    key: Array, prior: ForestPrior, bins: Bins, start: Start, count: int
+) -> ForestState:
+    """Start a state with a leading axis of `count` classes."""
+    return jax.vmap(start, (0, None, None))(jax.random.split(key, count), prior, bins)
 
 
-def step_logit(key: Array, states: ForestState, model: Logit) -> ForestState:
-    """Draw a gamma exposure per row, given which the classes are Poisson (Murray 2021)."""
-    keys, totals = jax.random.split(key, len(model.counts) + 1), model.counts.sum(axis=0)
+def step_classes(
+    key: Array, states: ForestState, prior: ForestPrior, bins: Bins, counts: Array, offsets: Array
+) -> ForestState:
+    """Draw a gamma exposure per row, given which the classes are Poisson (Murray 2021).
+
+    `counts` is `(class, row)`, and `offsets` is that or `(class, 1)`.
+    """
+    keys, totals = jax.random.split(key, len(counts) + 1), counts.sum(axis=0)
     log_exposure = log_gamma_variates(keys[-1], jnp.where(totals > 0, totals, 1))
-    log_exposure -= logsumexp(states.fit + model.offsets[:, None], axis=0)
+    log_exposure -= logsumexp(states.fit + offsets, axis=0)
 
     def step_class(of_class: tuple[Array, ForestState, Array, Array]) -> ForestState:
         key, state, counts, offset = of_class
         exposure = jnp.where(totals > 0, log_exposure + offset, -jnp.inf)
-        return sweep.step_counts(key, state, model.prior, model.bins, counts, exposure)[0]
+        return sweep.step_counts(key, state, prior, bins, counts, exposure)[0]
 
-    classes = keys[:-1], states, model.counts, model.offsets
-    return jax.vmap(step_class)(classes) if model.bins.accelerated else lax.map(step_class, classes)
+    classes = keys[:-1], states, counts, offsets
+    return jax.vmap(step_class)(classes) if bins.accelerated else lax.map(step_class, classes)
+
+
+def init_logit(key: Array, model: Logit, start: Start) -> ForestState:
+    """Start a chain."""
+    return start_classes(key, model.prior, model.bins, start, len(model.counts))
+
+
+def step_logit(key: Array, states: ForestState, model: Logit) -> ForestState:
+    """Update the forest of each class."""
+    return step_classes(key, states, model.prior, model.bins, model.counts, model.offsets[:, None])
 
 
 def observe_logit(states: ForestState, model: Logit) -> Observation:

@@ -1,6 +1,7 @@
 """What a model gives to those who run its chains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from jax import Array
@@ -16,12 +17,15 @@ class Observation(NamedTuple):
     """A view of one state.
 
     `scalars` holds the log-likelihood and the parameters outside the forests. `link` turns the
-    `(..., row)` sums of the trees into the `(row, ...)` function that the model estimates.
+    `(..., row)` sums of `trees`, and any `(..., row)` arrays like `inputs`, into the `(row, ...)`
+    function that the model estimates. `others` holds the model's further forests, by name.
     """
 
     trees: ForestState
     scalars: dict[str, Array]
-    link: Callable[[Array], Array]
+    link: Callable[..., Array]
+    others: Mapping[str, ForestState] = MappingProxyType({})
+    inputs: tuple[Array, ...] = ()
 
 
 class Gibbs(NamedTuple):

@@ -14,6 +14,8 @@ from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.variates import log_gamma_variates, slice_step
 from jaxbart.models.gibbs import Gibbs, Observation, Start
 
+LEAST_SIGMA = 1e-6  # As a share of the range of y: float32 resolves the fit little further.
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)

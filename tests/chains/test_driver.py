@@ -10,7 +10,7 @@ import pytest
 from jaxbart import Forest
 from jaxbart.chains import chunks, driver
 from jaxbart.chains.chunks import Sampler
-from jaxbart.chains.driver import Chains, Schedule, progress_bar, run_chains
+from jaxbart.chains.driver import Chains, Schedule, progress_bar, run_sampler
 
 KEY = jax.random.key(0)
 WALK = Sampler(
@@ -24,7 +24,7 @@ WALK = Sampler(
 
 
 def test_the_right_sweeps_are_kept_and_chains_differ():
-    trace = run_chains(WALK, KEY, 1000, Schedule(5, 7, 11, 3), vectorised=False)
+    trace = run_sampler(WALK, KEY, 1000, Schedule(5, 7, 11, 3), vectorised=False)
 
     np.testing.assert_array_equal(trace["sweep"], [7 + 3 * np.arange(1, 12)] * 5)
     assert len(set(trace["sum"][:, -1])) == 5
@@ -33,12 +33,12 @@ def test_the_right_sweeps_are_kept_and_chains_differ():
 @pytest.mark.parametrize(("cores", "vectorised"), [(1, False), (3, False), (16, False), (2, True)])
 def test_draws_depend_on_neither_threads_nor_chunks(monkeypatch, cores, vectorised):
     schedule = Schedule(5, 7, 11, 3)
-    expected = run_chains(WALK, KEY, 1000, schedule, vectorised=False)
+    expected = run_sampler(WALK, KEY, 1000, schedule, vectorised=False)
     monkeypatch.setattr(driver.joblib, "cpu_count", lambda: cores)
     monkeypatch.setattr(driver, "CHUNK_SECONDS", 0)
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 24)
 
-    trace = run_chains(
+    trace = run_sampler(
         WALK._replace(record=lambda s, _: s), KEY, 1000, schedule, vectorised=vectorised
     )
 
@@ -54,7 +54,7 @@ def test_a_run_in_two_stages_is_the_whole_run(vectorised, stop):
     first, snapshot = chains.run(schedule, stop, bar)
     second, _ = chains.run(schedule, schedule.num_sweeps, bar, snapshot, schedule.draws_by(stop))
 
-    whole = run_chains(WALK, KEY, 1000, schedule, vectorised=False)["sum"]
+    whole = run_sampler(WALK, KEY, 1000, schedule, vectorised=False)["sum"]
     np.testing.assert_array_equal(np.hstack([x["sum"] for x in (first, second) if x]), whole)
 
 
@@ -66,7 +66,7 @@ def test_a_forest_that_outgrows_its_record_is_kept_whole(vectorised):
         return Forest(0 * slots, cut.astype(jnp.uint8), jnp.ones((2**14, 1)))
 
     sampler = WALK._replace(record=full_tree)
-    forests = run_chains(sampler, KEY, 2, Schedule(2, 8, 5, 1), vectorised=vectorised)
+    forests = run_sampler(sampler, KEY, 2, Schedule(2, 8, 5, 1), vectorised=vectorised)
 
     np.testing.assert_array_equal(forests.num_splits, np.tile(2 ** np.arange(9, 14) - 1, 2))
     assert forests.value.sum() == (forests.num_splits + 1).sum()
@@ -82,7 +82,7 @@ def test_chains_run_at_the_same_time(monkeypatch):
         return advance(batch, *arguments)
 
     monkeypatch.setattr(driver._Batch, "advance", meet_and_advance)
-    assert run_chains(WALK, KEY, 2, Schedule(3, 0, 4, 1), vectorised=False)["sum"].shape == (3, 4)
+    assert run_sampler(WALK, KEY, 2, Schedule(3, 0, 4, 1), vectorised=False)["sum"].shape == (3, 4)
 
 
 def test_a_long_run_shows_progress_and_stops_on_an_interrupt(monkeypatch, capsys):
@@ -98,7 +98,7 @@ def test_a_long_run_shows_progress_and_stops_on_an_interrupt(monkeypatch, capsys
 
     monkeypatch.setattr(driver._Batch, "advance", interrupt_soon)
     with pytest.raises(KeyboardInterrupt):
-        run_chains(WALK, KEY, 2, Schedule(2, 10**9 - 1, 1, 1), vectorised=False, progress=True)
+        run_sampler(WALK, KEY, 2, Schedule(2, 10**9 - 1, 1, 1), vectorised=False, progress=True)
 
     assert len(calls) < 15
     assert "sweep/s" in capsys.readouterr().err

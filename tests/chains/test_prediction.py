@@ -6,10 +6,11 @@ import pytest
 from scipy import stats
 
 from jaxbart import SplitNet
-from jaxbart.chains.draws import ForestDraws, merge_steps
+from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.prediction import Predictor
 from jaxbart.chains.quantiles import central_interval
 from jaxbart.forest.packing import pack
+from jaxbart.forest.steps import merge_steps
 from tests import reference as ref
 
 
@@ -72,7 +73,7 @@ def test_packing_says_when_the_nodes_do_not_fit():
 def test_repeated_trees_are_pooled_for_the_mean():
     tree = {1: (0, 3), 3: (1, 2)}
     draws = ForestDraws.from_packed(record([ref.to_forest([tree, tree, {1: (0, 3)}], 2)] * 5, 16))
-    assert len(merge_steps(draws.to_steps()[1]).height) == 2
+    assert len(merge_steps(draws.to_steps()[1], len(draws)).height) == 2
 
 
 @pytest.mark.parametrize("sigma", [1e-3, 0.3, 50.0])
@@ -82,7 +83,9 @@ def test_interval_ends_leave_the_right_mass_in_each_tail(sigma, tail):
     means = np.float32(rng.lognormal(size=(333, 20)) + 10 * (rng.random((333, 20)) < 0.1))
     sigmas, scale = np.float32(sigma * rng.uniform(0.5, 2, 333)), np.float32(rng.uniform(1, 3, 20))
 
-    low, high = np.asarray(central_interval(means, sigmas, scale, np.float32(tail)), float)
+    low, high = np.asarray(
+        central_interval(means, np.outer(sigmas, scale), np.float32(tail)), float
+    )
 
     mixture = stats.norm(means, np.outer(sigmas, scale))
     margin = 2e-4 * np.sqrt(means.var(axis=0) + mixture.var().mean(axis=0))

@@ -1,0 +1,327 @@
+"""The estimator for the effects of a treatment."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse, special
+
+from jaxbart.chains.draws import ForestDraws
+from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
+from jaxbart.estimators.calibration import Units, noise_prior, sample_noise_prior, study_features
+from jaxbart.estimators.causal_inputs import (
+    as_signs,
+    check_overlap,
+    check_propensity,
+    check_treatment,
+    read_outcome,
+)
+from jaxbart.estimators.causal_posterior import CausalPosterior, Subjects, code, with_propensity
+from jaxbart.estimators.classifier import PROBIT_REACH
+from jaxbart.estimators.inputs import check_vector
+from jaxbart.estimators.jobs import Job
+from jaxbart.estimators.limits import check_memory
+from jaxbart.estimators.propensity import Propensity
+from jaxbart.estimators.schema import Schema
+from jaxbart.estimators.subgroups import read_subgroups
+from jaxbart.estimators.tables import read_table
+from jaxbart.forest.arguments import check_choice, check_count, check_number
+from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.splitnet import SplitNet, place_cutpoints
+from jaxbart.models.causal import CAUSAL, Causal
+from jaxbart.models.regression import LEAST_SIGMA, Regression
+
+USUAL_EFFECT_SCALE = 0.25  # In standard deviations of the outcome, or on the probit scale.
+MOST_HEAD_START = 300
+
+
+@dataclass(frozen=True)
+class Effect:
+    """An average effect: its posterior `mean`, central `interval` and `(chain, draw)` draws."""
+
+    mean: float
+    interval: tuple[float, float]
+    draws: np.ndarray = field(repr=False)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BARTCausal(ForestEstimator[CausalPosterior]):
+    __doc__ = f"""Causal forests: `y = baseline(x, p) + (treatment - p) * effect(x) + noise`.
+
+    `p` is the propensity, the chance of treatment given `x`. A binary outcome gets the probit link.
+    Effects are causal only if `X` holds every common cause of the treatment and the outcome, and
+    nothing that the treatment changed.
+
+    Parameters
+    ----------
+    outcome : {{"auto", "continuous", "binary"}}
+        "auto" is binary if `y` has two values. Effects are then on the chance of the higher one,
+        times their distance if they are numbers.
+    num_trees, k
+        Of the baseline, as for `BARTRegressor` or the probit `BARTClassifier`.
+    num_effect_trees : int
+    effect_scale : float, optional
+        The prior standard deviation of a row's effect about the constant effect, in the units of
+        `y` or of the probit. By default it is sampled.
+    sigma_df, sigma_quantile : float
+        As for `BARTRegressor`.
+    {SHARED_PARAMETERS}
+
+    Attributes
+    ----------
+    sigma_ : ndarray, shape (chain, draw)
+        NaN for a binary outcome.
+    classes_ : ndarray
+        The two values of a binary outcome; otherwise empty.
+    split_counts_, inclusion_probabilities_
+        Of the effect's forest: they show which features change the effect.
+    split_net_, n_features_in_, feature_names_in_
+        As for `BARTRegressor`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from jaxbart import BARTCausal
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.random((200, 3))
+    >>> z = rng.random(200) < 0.2 + 0.6 * X[:, 0]
+    >>> y = 5 * X[:, 0] + 2 * z + rng.normal(0, 0.3, 200)
+    >>> model = BARTCausal(num_draws=100, random_state=0).fit(X, y, treatment=z)
+    >>> round(model.average_effect(X).mean)
+    2
+    >>> model.effect_draws(X).shape
+    (8, 100, 200)
+    """
+
+    outcome: str = "auto"
+    num_effect_trees: int = 100
+    effect_scale: float | None = None
+    sigma_df: float = 3.0
+    sigma_quantile: float = 0.9
+    k: float | None = 2.0
+    sparse: bool = True
+    num_warmup: int = 1500
+
+    def fit(
+        self, X: Any, y: ArrayLike, treatment: ArrayLike, *, propensity: ArrayLike | None = None
+    ) -> Self:
+        """Sample the posterior. A fit that fails or is interrupted changes nothing.
+
+        Parameters
+        ----------
+        X : array_like or pandas, Polars or Arrow table, shape (row, feature)
+        y : array_like, shape (row,)
+        treatment : array_like, shape (row,)
+            1 or True for treated rows, and 0 or False for the others.
+        propensity : float or array_like of shape (row,), optional
+            Such as 0.5 in a trial. By default a probit BART estimates it.
+
+        Returns
+        -------
+        self
+        """
+        self._check_settings()
+        table = read_table(X)
+        y, classes = read_outcome(y, table.num_rows, self.outcome)
+        z, ones = check_treatment(treatment, len(y)), np.ones(len(y))
+        chances = None if propensity is None else check_propensity(propensity, len(y))
+        schema, X = Schema.learn(table, slice(None))
+        check_overlap(schema, X, z)
+        job = self._plan(schema, X, y, z, ones[:0] if chances is None else chances, weighted=False)
+
+        units = Units(0.0, 1.0, 1.0) if len(classes) else Units.create(y, ones, None, None)
+        target = (y - units.offset) / units.spread
+        guess, by_outcome = study_features(X, schema, target, ones)
+        by_treatment = study_features(X, schema, z, ones)[1] if by_outcome else {}
+        orders = {j: np.array([by_outcome[j], by_treatment[j]]) for j in by_outcome}
+        net, estimated = SplitNet.from_data(X, self.cutpoints, orders), None
+        if chances is None:
+            bins, prior = (
+                net.encode(X),
+                self._forest_prior(
+                    schema,
+                    net,
+                    PROBIT_REACH,
+                    "gaussian",
+                    sample_scale=True,
+                    sparse=False,
+                    concentration=None,
+                    concentration_decay=1.0,
+                ),
+            )
+            estimated = Propensity.fit(bins, prior, z, self.progress)
+            chances = estimated.predict(bins)
+        cuts = place_cutpoints(chances, "auto")
+
+        sd = 1.0 if len(classes) else max(target.std(), LEAST_SIGMA)
+        full_net = with_propensity(net, cuts)
+        prior, effect_prior = self._priors(schema, full_net, bool(len(classes)), sd, units.spread)
+        noise = noise_prior(
+            1.0 if len(classes) else guess, self.sigma_df, self.sigma_quantile, bool(len(classes))
+        )
+        probit_offset = float(special.ndtri(np.mean(y > 0))) if len(classes) else None
+        if self.prior_only:
+            forests, run = self._effects_from_prior(job, effect_prior, full_net, sd), None
+            others = {"baseline": self._draw_from_prior(job, prior, full_net)}
+            shape = self.num_chains, self.num_draws
+            sigma = np.sqrt(sample_noise_prior(job.generator, noise, shape)) * units.sigma
+        else:
+            bins = full_net.encode(np.column_stack([X, chances]))
+            numbers = (
+                bins.pad_on_host(code(z, chances), 1),
+                np.float32(sd),
+                np.int32(min(job.schedule.num_warmup // 3, MOST_HEAD_START)),
+                None if probit_offset is None else np.float32(probit_offset),
+            )
+            base = Regression.padded(bins, target, ones, prior, noise)
+            model = Causal(base, effect_prior, *jax.device_put(numbers))
+            traced = {} if len(classes) else units.of_traces(ones, None)
+            traced |= dict.fromkeys(["f", "mean_f"], (0, units.spread))
+            done = job.sample(CAUSAL, model, np.arange(len(y)), self._encoder(schema, net), traced)
+            forests, run, others = done.forests, done.run, done.others
+            sigma = np.empty(run.shape) if len(classes) else run.trace("sigma")
+        if len(classes):
+            sigma[:] = np.nan
+            low, high = classes if classes.dtype == float else (0, 1)
+            units = Units(float(low), float(high - low), 1.0)
+        fields = sigma, units.offset, units.spread, probit_offset, classes, cuts, estimated
+        return self._adopt(CausalPosterior(schema, net, forests, *fields, state=run, others=others))
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_choice("outcome", self.outcome, ("auto", "continuous", "binary"))
+        check_count("num_effect_trees", self.num_effect_trees, 1)
+        self._check_storage(int(self.num_trees) + int(self.num_effect_trees))
+        check_number("sigma_df", self.sigma_df, 0, 1e15)
+        check_number("sigma_quantile", self.sigma_quantile, 0, 1)
+        if self.effect_scale is not None:
+            check_number("effect_scale", self.effect_scale, 0, np.inf)
+
+    def _priors(
+        self, schema: Schema, net: SplitNet, is_binary: bool, sd: float, spread: float
+    ) -> tuple[ForestPrior, ForestPrior]:
+        """Make the baseline's prior and the effect's, which never splits on the propensity."""
+        shares = schema.in_order("proportions", self.proportions, complete=True)
+        shares = None if shares is None else np.append(shares, np.mean(shares))
+        reach = PROBIT_REACH if is_binary else 1 / 2
+        effect = {
+            "num_trees": self.num_effect_trees,
+            "scale": self.effect_scale / spread if self.effect_scale else USUAL_EFFECT_SCALE * sd,
+            "sample_scale": self.effect_scale is None,
+        }
+        features_only = net.without_cuts([len(schema.features)])
+        return (
+            self._forest_prior(schema, net, reach, "gaussian", proportions=shares),
+            self._forest_prior(schema, features_only, sd, "gaussian", proportions=shares, **effect),
+        )
+
+    def _effects_from_prior(
+        self, job: Job, prior: ForestPrior, net: SplitNet, sd: float
+    ) -> ForestDraws:
+        forests = self._draw_from_prior(job, prior, net)
+        constants = job.generator.normal(0, sd, len(forests)) / prior.num_trees
+        shifts = np.repeat(constants, prior.num_trees + forests.num_splits)
+        return replace(forests, value=forests.value + np.float32(shifts))
+
+    def _adopt(self, posterior: CausalPosterior) -> Self:
+        self.sigma_, self.classes_ = posterior.sigma.copy(), posterior.classes.copy()
+        return super()._adopt(posterior)
+
+    def predict_propensity(self, X: Any) -> np.ndarray:
+        """Give each row's estimated chance of treatment. Near 0 or 1, its effect is a guess."""
+        return self._subjects(X, None, needs_baseline=True).propensity
+
+    def _subjects(
+        self, X: Any, propensity: ArrayLike | None, needs_baseline: bool = False
+    ) -> Subjects:
+        posterior, matrix = self._fitted, self._read_rows(X)
+        if propensity is not None:
+            chances = check_propensity(propensity, len(matrix))
+        elif not (needs_baseline or posterior.is_binary):
+            chances = np.zeros(len(matrix))  # The effect's forest never reads it.
+        elif posterior.propensity:
+            chances = posterior.propensity.predict(posterior.net.encode(matrix))
+        else:
+            raise ValueError("The model was fitted with a propensity. Pass one here too.")
+        return posterior.subjects(matrix, chances)
+
+    def effect_draws(self, X: Any, *, propensity: ArrayLike | None = None) -> np.ndarray:
+        """Give `(chain, draw, row)` draws of the effect on the mean outcome at each row.
+
+        If `fit` was given a `propensity`, effects on a binary outcome need one too.
+        """
+        return self._fitted.effect_draws(self._subjects(X, propensity))
+
+    def predict_effect(self, X: Any, *, propensity: ArrayLike | None = None) -> np.ndarray:
+        """Give the `(row,)` posterior mean of `effect_draws`."""
+        return self._fitted.effect_mean(self._subjects(X, propensity))
+
+    def effect_interval(
+        self, X: Any, level: float = 0.9, *, propensity: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Give `(row, 2)` central intervals of `effect_draws`."""
+        check_number("level", level, 0, 1)
+        return self._fitted.effect_interval(self._subjects(X, propensity), level)
+
+    def average_effect(
+        self, X: Any, level: float = 0.9, *, propensity: ArrayLike | None = None
+    ) -> Effect:
+        """Give the effect averaged over the rows of `X`; pass the treated ones for their own."""
+        num_rows = read_table(X).num_rows
+        return self.subgroup_effects(X, np.zeros(num_rows), level, propensity=propensity)[0]
+
+    def subgroup_effects(
+        self, X: Any, by: Any, level: float = 0.9, *, propensity: ArrayLike | None = None
+    ) -> dict[Any, Effect]:
+        """Give the average effect in each subgroup, by its label.
+
+        `by` is a column of `X`, or a label for each row. Missing labels make the subgroup None.
+        """
+        check_number("level", level, 0, 1)
+        subjects, (labels, index) = self._subjects(X, propensity), read_subgroups(X, by)
+        size = 8 * self.sigma_.size * len(labels) * (len(index) // 1024 + 2)
+        check_memory(size, f"Averaging over {len(labels):,} subgroups", "Make fewer.")
+        shares = sparse.csr_array((1 / np.bincount(index)[index], (np.arange(len(index)), index)))
+        averages = np.moveaxis(self._posterior.average_effects(subjects, shares), -1, 0)
+        ends = np.quantile(averages, [(1 - level) / 2, (1 + level) / 2], axis=(1, 2)).T.tolist()
+        return {
+            label: Effect(float(draws.mean()), (low, high), draws)
+            for label, draws, (low, high) in zip(labels, averages, ends, strict=True)
+        }
+
+    def predict(
+        self, X: Any, treatment: ArrayLike, *, propensity: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Give the `(row,)` posterior mean outcome under `treatment`, by row or one for all."""
+        subjects = self._subjects(X, propensity, needs_baseline=True)
+        return self._fitted.outcome_mean(
+            subjects, check_treatment(treatment, subjects.bins.num_rows)
+        )
+
+    def predict_draws(
+        self, X: Any, treatment: ArrayLike, *, propensity: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Give `(chain, draw, row)` draws of what `predict` averages."""
+        subjects = self._subjects(X, propensity, needs_baseline=True)
+        return self._fitted.outcome_draws(
+            subjects, check_treatment(treatment, subjects.bins.num_rows)
+        )
+
+    def _f(self, X: Any) -> np.ndarray:
+        return np.asarray(self.to_jax(draws=True)(self.encode(X)), float)
+
+    def log_likelihood(
+        self,
+        X: Any,
+        y: ArrayLike,
+        treatment: ArrayLike | None = None,
+        *,
+        propensity: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """Give the `(chain, draw, row)` log-likelihood of each outcome; arguments as for `fit`."""
+        subjects = self._subjects(X, propensity, needs_baseline=True)
+        count, classes = subjects.bins.num_rows, self._posterior.classes
+        y = as_signs(y, count, classes) if len(classes) else check_vector("y", y, count)
+        return self._posterior.log_likelihood(subjects, check_treatment(treatment, count), y)

@@ -1,0 +1,71 @@
+"""Read the treatment, the propensity and the outcome of a study, or say what is wrong."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxbart.estimators.inputs import check_vector, refuse_rows, require_outcome
+from jaxbart.estimators.labels import check_labels
+from jaxbart.estimators.schema import Schema
+
+
+def check_treatment(treatment: Any, num_rows: int) -> np.ndarray:
+    """Give 0 or 1 for each row. Which of two other labels means treated, only the user knows."""
+    remedy = 'Pass 1 or True for treated rows and 0 or False for the others, as in arm == "drug".'
+    if treatment is None:
+        raise ValueError(f"This needs the argument treatment. {remedy}")
+    try:
+        values = check_vector("treatment", treatment, num_rows)
+        refuse_rows("treatment is neither 0 nor 1", (values != 0) & (values != 1))
+    except ValueError as error:
+        raise ValueError(f"{error} {remedy}") from None
+    return values
+
+
+def check_propensity(propensity: Any, num_rows: int) -> np.ndarray:
+    """Give a chance for each row."""
+    values = check_vector("propensity", propensity, num_rows)
+    refuse_rows("propensity is no chance from 0 to 1", (values < 0) | (values > 1))
+    return values
+
+
+def check_overlap(schema: Schema, X: np.ndarray, treatment: np.ndarray) -> None:
+    """Refuse data in which no treated row is like an untreated one."""
+    if not np.ptp(treatment):
+        raise ValueError(
+            f"treatment is {treatment[0]:g} for all {len(X)} sample(s). It takes both arms."
+        )
+    for feature, values in zip(schema.features, X.T, strict=True):
+        treated, control = (np.unique(values[treatment == arm]) for arm in (1, 0))
+        if len(treated) == len(control) == 1 and not np.array_equal(treated, control, True):
+            raise ValueError(
+                f"Column {feature.name!r} of X gives the treatment away, so the arms cannot be "
+                "compared. Drop it from X."
+            )
+
+
+def read_outcome(y: Any, num_rows: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
+    """Give numbers and no classes; or for a binary outcome, signs and the two sorted classes."""
+    require_outcome(y)
+    try:
+        numbers = check_vector("y", y, num_rows)
+    except ValueError:
+        cells = np.asarray(y, object).ravel().tolist()
+        if kind == "continuous" or len({x for x in cells if isinstance(x, str)}) != 2:
+            raise
+        classes, index = np.unique(check_labels(y, num_rows), return_inverse=True)
+        return 2.0 * index - 1, classes
+    classes = np.unique(numbers)
+    if kind == "binary" and len(classes) != 2:
+        raise ValueError(f'outcome="binary" takes two values, but y has {len(classes)}.')
+    if kind == "continuous" or len(classes) != 2:
+        return numbers, classes[:0]
+    return np.where(numbers == classes[1], 1.0, -1.0), classes
+
+
+def as_signs(y: Any, num_rows: int, classes: np.ndarray) -> np.ndarray:
+    """Give 1 for the second of the `classes`, and -1 for the first."""
+    labels = check_vector("y", y, num_rows) if classes.dtype == float else check_labels(y, num_rows)
+    signs = 1.0 * (labels == classes[1]) - (labels == classes[0])
+    refuse_rows("y holds a value that the fit never saw", signs == 0)
+    return signs

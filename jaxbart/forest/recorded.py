@@ -1,0 +1,87 @@
+"""Many drawn forests as one pytree, whose size follows their live nodes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbart.forest.bins import Bins
+from jaxbart.forest.steps import GROUP, Steps, merge_steps, sum_steps
+
+LEAST_STEPS = 2**16
+MEAN_RUN = 64 * GROUP  # Steps of the mean in one running sum, which keeps its rounding small.
+FEW_ROWS = 64
+FEW_RUNS = 16
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RecordedForests:
+    """Forests as `run_chains` records them. `evaluate` gives their sums at any rows.
+
+    Attributes
+    ----------
+    steps : Steps
+    bounds : array, shape (run + 1,)
+        They part the steps into runs. Each forest is the sum of equally many runs in a row.
+    constants : array, shape (run,)
+    shape : tuple of int
+        Such as `(chain, draw)`.
+    """
+
+    steps: Steps
+    bounds: Array | np.ndarray
+    constants: Array | np.ndarray
+    shape: tuple[int, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def create(
+        cls, steps: Steps, bounds: np.ndarray, constants: np.ndarray, shape: tuple[int, ...]
+    ) -> "RecordedForests":
+        """Pad to a power of two, so that fits of a similar size share compiled code."""
+        spare = max(2 ** int(bounds[-1] + GROUP).bit_length(), LEAST_STEPS) - bounds[-1]
+        padded = jax.tree.map(lambda field: np.pad(field, (0, spare)), steps)
+        return cls(padded, bounds.astype(np.int32), constants.astype(np.float32), shape)
+
+    def mean(self) -> "RecordedForests":
+        """Merge the forests into their mean, which is far quicker to evaluate. Host code."""
+        count, end = math.prod(self.shape), int(self.bounds[-1])
+        steps = merge_steps(jax.tree.map(lambda field: np.asarray(field)[:end], self.steps), count)
+        size = np.size(steps.height)
+        num_runs = 2 ** (size // MEAN_RUN).bit_length()
+        bounds = np.minimum(MEAN_RUN * np.arange(num_runs + 1), size)
+        constant = np.asarray(self.constants).sum(dtype=float) / count
+        return self.create(steps, bounds, np.pad([constant], (0, num_runs - 1)), ())
+
+    def sum_runs(self, codes: Array, accelerated: bool) -> Array:
+        """Give the `(run, row)` sums at one block of `(column, row)` codes."""
+        # Runs go side by side where one alone is too little work for a kernel.
+        few = FEW_RUNS if codes.shape[1] <= FEW_ROWS else None
+        sums = lax.map(
+            lambda ends: sum_steps(self.steps, ends[0], ends[1], codes),
+            (self.bounds[:-1], self.bounds[1:]),
+            batch_size=len(self.constants) if accelerated else few,
+        )
+        return sums + self.constants[:, None]
+
+    def block_rows(self, num_rows: int, accelerated: bool) -> int:
+        """Give the rows in a block. There are two sizes, so a new number rarely compiles."""
+        most = min(8192 if accelerated else 1024, 2 ** (2**24 // len(self.constants)).bit_length())
+        return FEW_ROWS if num_rows <= 4 * FEW_ROWS else max(most, FEW_ROWS)
+
+    def at(self, bins: Bins, summary: Callable[[Array], Array] = lambda sums: sums) -> Array:
+        """Give the `(*shape, row)` sums, or the `(..., row)` that `summary` makes of each block."""
+        codes, accelerated = bins.codes[:, : bins.num_rows], bins.accelerated
+        size = self.block_rows(codes.shape[1], accelerated)
+        blocks = jnp.pad(codes, [(0, 0), (0, -codes.shape[1] % size)]).reshape(len(codes), -1, size)
+
+        def sum_block(block: Array) -> Array:
+            sums = self.sum_runs(block, accelerated)
+            return summary(sums.reshape(*self.shape, -1, size).sum(axis=-2))
+
+        sums = jnp.moveaxis(lax.map(sum_block, blocks.swapaxes(0, 1)), 0, -2)
+        return sums.reshape(*sums.shape[:-2], -1)[..., : codes.shape[1]]

@@ -1,0 +1,195 @@
+"""Regression with effects by group: `target ~ Normal(fit + design @ effects[group], noise)`.
+
+The effects are normal about a mean of their own. The forest could carry that mean too, but it
+would trade it with the effects very slowly. Their covariance has the prior of Huang and Wand
+(2013): half-t standard deviations, and uniform correlations.
+
+Normal draws are made by least squares, since a precision matrix would not survive float32.
+"""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbart.forest.variates import log_gamma_variates
+from jaxbart.models import regression
+from jaxbart.models.gibbs import Gibbs, Observation, Start
+from jaxbart.models.regression import Regression, RegressionState
+
+FREEDOM = 2  # Of the half-t. With 2, each correlation is uniform.
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Mixed:
+    """The data and priors.
+
+    Attributes
+    ----------
+    groups : Array, shape (row,)
+    design : Array, shape (term, row)
+    basis : Array, shape (term, row)
+    roots : Array, shape (term, term, group)
+        A group's rows say as much of its effects `b` as the sums of `basis * residuals` do,
+        which are `b @ roots` plus independent noise.
+    order, ranks : Array, shape (row,)
+        The rows sorted by group, and their places within it.
+    ends : Array, shape (group,)
+        Where each group's last row lies in that order.
+    scale : Array, shape ()
+        Of the priors on the effects' means and standard deviations.
+    """
+
+    base: Regression
+    groups: Array
+    design: Array
+    basis: Array
+    roots: Array
+    order: Array
+    ranks: Array
+    ends: Array
+    scale: Array
+
+    @classmethod
+    def create(
+        cls, base: Regression, groups: np.ndarray, design: np.ndarray, scale: float
+    ) -> "Mixed":
+        """Take unpadded host arrays. Every group from 0 up must have a row."""
+        sizes, spare = np.bincount(groups), (0, base.bins.width - len(groups))
+        weighted = design * np.broadcast_to(base.weights, base.bins.width)[: len(groups)]
+        grams = np.array([[np.bincount(groups, a * b) for a in weighted] for b in design]).T
+        squares, axes = np.linalg.eigh(grams)
+        lengths = np.sqrt(np.where(squares > 1e-12 * squares[:, -1:], squares, 0))
+        inverse = axes / np.where(lengths > 0, lengths, np.inf)[:, None]
+        basis = sum(x * inverse[groups, k].T for k, x in enumerate(weighted))
+        order = np.argsort(groups, stable=True)
+        ranks = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[groups[order]]
+        fields = (
+            np.pad(groups, spare).astype(np.int32),
+            *(np.pad(x, [(0, 0), spare]).astype(np.float32) for x in (design, basis)),
+            np.moveaxis(axes * lengths[:, None], 0, -1).astype(np.float32),
+            *(np.pad(x, spare).astype(np.int32) for x in (order, ranks)),
+            (np.cumsum(sizes) - 1).astype(np.int32),
+            np.float32(scale),
+        )
+        return cls(base, *jax.device_put(fields))
+
+    def sum_by_group(self, values: Array) -> Array:
+        """Turn `(term, row)` into `(term, group)` by doubling, since a scatter's order varies."""
+
+        def double(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            reach, sums = carry
+            return 2 * reach, sums + jnp.where(self.ranks >= reach, jnp.roll(sums, reach, 1), 0)
+
+        start, most = (jnp.int32(1), values[:, self.order]), self.ranks.max()
+        return lax.while_loop(lambda carry: carry[0] <= most, double, start)[1][:, self.ends]
+
+    def less(self, effects: Array) -> Regression:
+        """Give the regression on what the `effects` leave."""
+        terms = jnp.sum(self.design * effects[:, self.groups], axis=0)
+        return replace(self.base, target=self.base.target - terms)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class MixedState:
+    """`effects` is `(term, group)`, and `root @ root.T` is the inverse of their covariance."""
+
+    base: RegressionState
+    effects: Array
+    mean: Array
+    root: Array
+
+
+def init(key: Array, model: Mixed, start: Start) -> MixedState:
+    """Start a chain, with the effects that the rows would have if there were no forest."""
+    forest_key, effect_key = jax.random.split(key)
+    size, base = len(model.design), regression.init(forest_key, model.base, start)
+    root = jnp.eye(size, dtype=jnp.float32) / model.scale
+    mean = jnp.zeros(size, jnp.float32)
+    return MixedState(base, _draw_effects(effect_key, base, mean, root, model), mean, root)
+
+
+def step(key: Array, state: MixedState, model: Mixed) -> MixedState:
+    """Update the forest and the noise, and then the effects, their mean and their covariance."""
+    forest_key, effect_key, mean_key, root_key = jax.random.split(key, 4)
+    base = regression.step(forest_key, state.base, model.less(state.effects))
+    effects = _draw_effects(effect_key, base, state.mean, state.root, model)
+    pooled, from_prior = state.root * effects.shape[1] ** 0.5, jnp.eye(len(effects)) / model.scale
+    response = jnp.append(_times(effects.mean(axis=1), pooled), 0 * state.mean)
+    mean = _draw_slopes(mean_key, jnp.hstack([pooled, from_prior]), response)
+    root = _draw_root(root_key, state.root, effects - mean[:, None], model.scale)
+    return MixedState(base, effects, mean, root)
+
+
+def _draw_effects(
+    key: Array, base: RegressionState, mean: Array, root: Array, model: Mixed
+) -> Array:
+    sigma, num_groups = jnp.sqrt(base.noise_variance), len(model.ends)
+    sums = model.sum_by_group(model.basis * (model.base.target - base.trees.fit))
+    shared = (jnp.repeat(x[..., None], num_groups, -1) for x in (root, _times(mean, root)))
+    own = model.roots / sigma, sums / sigma
+    return _draw_slopes(key, *(jnp.concatenate(x, -2) for x in zip(own, shared, strict=True)))
+
+
+def _draw_root(key: Array, root: Array, deviations: Array, scale: Array) -> Array:
+    """Draw the prior's mixing variables, and then a Wishart precision by Bartlett's factor."""
+    (size, num_groups), (gamma_key, normal_key) = deviations.shape, jax.random.split(key)
+    freedoms = [np.full(size, FREEDOM + size), FREEDOM + size - 1 + num_groups - np.arange(size)]
+    gammas = jnp.exp(log_gamma_variates(gamma_key, jnp.array(freedoms, jnp.float32) / 2))
+    mixing = gammas[0] / (FREEDOM * jnp.sum(root**2, axis=1) + scale**-2)
+    scatter = _triangle(jnp.hstack([jnp.diag(jnp.sqrt(2 * FREEDOM * mixing)), deviations]), size)
+    normals = jax.random.normal(normal_key, (size, size), jnp.float32)
+    return _solve(scatter, jnp.tril(normals, -1) + jnp.diag(jnp.sqrt(2 * gammas[1])))
+
+
+def _draw_slopes(key: Array, design: Array, response: Array) -> Array:
+    """Draw `b` given that `response - b @ design` is standard normal, along any trailing axes."""
+    columns = jnp.concatenate([design, response[None]], dtype=jnp.float32)
+    triangle = _triangle(columns, len(design))
+    noise = jax.random.normal(key, triangle[:, -1].shape, jnp.float32)
+    return _solve(triangle, triangle[:, -1] + noise)
+
+
+def _triangle(columns: Array, size: int) -> Array:
+    """Give the first `size` rows of R in a QR factoring, by modified Gram-Schmidt."""
+    rows = []
+    for k in range(size):
+        unit = columns[k] / jnp.linalg.norm(columns[k], axis=0)
+        rows.append(jnp.sum(unit * columns, axis=1))
+        columns -= rows[-1][:, None] * unit
+    return jnp.stack(rows)
+
+
+def _solve(triangle: Array, right: Array) -> Array:
+    solved: dict[int, Array] = {}
+    for k in reversed(range(len(right))):
+        known = sum(triangle[k, j] * value for j, value in solved.items())
+        solved[k] = (right[k] - known) / triangle[k, k]
+    return jnp.stack([solved[k] for k in range(len(right))])
+
+
+def _times(vector: Array, matrix: Array) -> Array:
+    return jnp.sum(vector[:, None] * matrix, axis=0)  # A GPU's `@` would round to TF32.
+
+
+def observe(state: MixedState, model: Mixed) -> Observation:
+    """Show the effects, and take for f the mean function of a typical group."""
+    scalars = regression.observe(state.base, model.less(state.effects)).scalars
+    factor = jnp.linalg.inv(state.root).T
+    scalars |= {
+        "effects": jnp.column_stack([state.effects, state.mean]),
+        "factor": factor,
+        "group_sd": jnp.linalg.norm(factor, axis=1),
+    }
+
+    def link(sums: Array, design: Array) -> Array:
+        return sums + _times(state.mean, design)
+
+    return Observation(state.base.trees, scalars, link, inputs=(model.design,))
+
+
+MIXED = Gibbs(init, step, observe)
