@@ -11,7 +11,7 @@ import pytest
 import jaxbart
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["convergence", "forest", "models", "chains", "estimators"]
+LAYERS = ["convergence", "forest", "models", "chains", "adapters", "estimators"]
 
 
 def run_python(folder, *arguments):

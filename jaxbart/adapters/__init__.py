@@ -1,0 +1,1 @@
+"""Forests beside NumPyro, BlackJAX and Optax. Each module imports its own library."""
