@@ -6,6 +6,7 @@ Each measurement has a process of its own. All compile at once, and then they ta
 import argparse
 import os
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -17,7 +18,12 @@ from libraries import LIBRARIES, MAX_DEPTH, NUM_TREES, Run
 from problems import make_problem
 from profile_sweep import list_kernels, prepare
 
+from jaxbart.chains.chunks import GPU_OPTIONS
+
 NUM_SWEEPS = 100
+BYTES_PER_VISIT = (
+    9  # Per row and tree, a plain sweep reads a code, and reads and writes a residual.
+)
 SWEEP_CASES = [(10**4, 1), (10**5, 1), (10**6, 1), (10**7, 1), (10**4, 256)]
 
 
@@ -58,12 +64,20 @@ def sweeps(library, num_rows, num_chains):
     if library == "bartz":
         run, state = prepare_bartz(num_rows, num_chains)
     else:
-        run, state = prepare(num_rows, num_chains, MAX_DEPTH)
+        run, state = prepare(num_rows, num_chains, MAX_DEPTH, GPU_OPTIONS)
     state = jax.block_until_ready(run(NUM_SWEEPS, state))
+    # The profiler does not see into a loop that is a graph, so count without the driver's options.
+    counted = run if library == "bartz" else prepare(num_rows, num_chains, MAX_DEPTH)[0]
+    block, copy = jax.numpy.ones(2**28, np.float32), jax.jit(jax.numpy.negative)
+    jax.block_until_ready((counted(0, state), copy(block)))
     yield
-    seconds = best_seconds(lambda: run(NUM_SWEEPS, state))
-    kernels = list_kernels(lambda count: run(count, state))[0].total()
-    yield {"ms per sweep": 1e3 * seconds / NUM_SWEEPS, "kernels per sweep": kernels}
+    seconds = best_seconds(lambda: run(NUM_SWEEPS, state)) / NUM_SWEEPS
+    least = BYTES_PER_VISIT * NUM_TREES * num_rows * num_chains / (2 * block.nbytes)
+    yield {
+        "ms per sweep": 1e3 * seconds,
+        "kernels per sweep": list_kernels(lambda count: counted(count, state))[0].total(),
+        "% of bandwidth": 100 * least * best_seconds(lambda: copy(block), 10) / seconds,
+    }
 
 
 def fit_and_predict(library, num_rows, num_chains):
@@ -86,6 +100,7 @@ def memory(library, num_rows, num_chains):
 
 
 def take_turn(barrier, lock, measurement, *arguments):
+    warnings.filterwarnings("ignore", "The Monte Carlo error")
     try:
         stages = measurement(*arguments)
         next(stages)
