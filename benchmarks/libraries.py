@@ -135,7 +135,7 @@ setwd("/")
 """
 
 
-def _fit_in_r(X, y, rows, run, **code):
+def fit_in_r(X, y, rows, run, **code):
     """Needs `Rscript` on the path. Neither R package has a depth limit."""
     folder = tempfile.TemporaryDirectory()
     path = Path(folder.name)
@@ -165,7 +165,7 @@ def fit_dbarts(X, y, rows, run):
     predict = 'colMeans(predict(fit, rows("test"), combineChains = TRUE))'
     if run.by_draw:
         predict = 'aperm(predict(fit, rows("test"), combineChains = FALSE), c(2, 1, 3))'
-    return _fit_in_r(X, y, rows, run, library="dbarts", fit=fit, predict=predict)
+    return fit_in_r(X, y, rows, run, library="dbarts", fit=fit, predict=predict)
 
 
 def fit_r_bart(X, y, rows, run):
@@ -178,7 +178,7 @@ def fit_r_bart(X, y, rows, run):
       {call}, ntree = s$trees, k = s$k, nskip = s$draws, ndpost = s$draws, keepevery = 1)
     }}, mc.cores = s$threads)"""
     predict = 'rowMeans(sapply(fit, function(one) predict(one, rows("test"))$prob.test.mean))'
-    return _fit_in_r(X, y, rows, run, library="BART", fit=fit, predict=predict)
+    return fit_in_r(X, y, rows, run, library="BART", fit=fit, predict=predict)
 
 
 def _stochtree_chain(X, y, rows, run, seed):
@@ -204,13 +204,18 @@ def _stochtree_chain(X, y, rows, run, seed):
     return os.getpid(), seconds, model.predict(rows, terms="y_hat", type=kind).T
 
 
-def fit_stochtree(X, y, rows, run):
-    """It runs chains in turn, so they go to one process per core; the busiest one is timed."""
+def in_processes(chain, run):
+    """Run `chain(seed) -> (pid, seconds, result)` on one process per core; time the busiest."""
     seeds = range(run.seed * run.num_chains, (run.seed + 1) * run.num_chains)
     with ProcessPoolExecutor(joblib.cpu_count(), get_context("spawn")) as pool:
-        chains = list(pool.map(partial(_stochtree_chain, X, y, rows, run), seeds))
+        chains = list(pool.map(chain, seeds))
     seconds = max(sum(s for pid, s, _ in chains if pid == worker) for worker, _, _ in chains)
-    results = np.array([result for _, _, result in chains])
+    return seconds, np.array([result for _, _, result in chains])
+
+
+def fit_stochtree(X, y, rows, run):
+    """It runs chains in turn, so they go to processes."""
+    seconds, results = in_processes(partial(_stochtree_chain, X, y, rows, run), run)
     return seconds, lambda: results if run.by_draw else results.mean(axis=0)
 
 

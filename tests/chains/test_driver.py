@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 import time
 
@@ -86,6 +87,7 @@ def test_chains_run_at_the_same_time(monkeypatch):
 
 
 def test_a_long_run_shows_progress_and_stops_on_an_interrupt(monkeypatch, capsys):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     monkeypatch.setattr(driver, "PROGRESS_DELAY", 0.01)
     advance, calls = driver._Batch.advance, []
 
