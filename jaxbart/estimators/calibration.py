@@ -168,6 +168,23 @@ def _take_out_columns(
     return rank
 
 
+def within_groups(
+    groups: np.ndarray, design: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """Regress `y` on a `(term, row)` design in each group; give the residuals and their freedom."""
+    columns, freedom = np.vstack([design, y]), len(y)
+    for k, term in enumerate(design):
+        norms = np.bincount(groups, weights * columns[k] ** 2)
+        is_new = norms > 1e-12 * np.bincount(groups, weights * term**2)
+        dual, freedom = (
+            weights * columns[k] / np.where(is_new, norms, np.inf)[groups],
+            freedom - is_new.sum(),
+        )
+        for later in columns[k + 1 :]:
+            later -= np.bincount(groups, dual * later)[groups] * columns[k]
+    return columns[-1], freedom
+
+
 def level_scores(
     levels: np.ndarray,
     num_levels: int,

@@ -6,22 +6,26 @@ from typing import Any, Self
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse, special
+from scipy import sparse
 
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
-from jaxbart.estimators.calibration import Units, noise_prior, sample_noise_prior, study_features
+from jaxbart.estimators.calibration import (
+    noise_prior,
+    sample_noise_prior,
+    study_features,
+    within_groups,
+)
 from jaxbart.estimators.causal_inputs import (
+    Outcome,
     as_signs,
     check_overlap,
     check_propensity,
     check_treatment,
-    read_outcome,
 )
 from jaxbart.estimators.causal_posterior import CausalPosterior, Subjects, code, with_propensity
 from jaxbart.estimators.classifier import PROBIT_REACH
 from jaxbart.estimators.inputs import check_vector
-from jaxbart.estimators.jobs import Job
 from jaxbart.estimators.limits import check_memory
 from jaxbart.estimators.propensity import Propensity
 from jaxbart.estimators.schema import Schema
@@ -31,7 +35,7 @@ from jaxbart.forest.arguments import check_choice, check_count, check_number
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.splitnet import SplitNet, place_cutpoints
 from jaxbart.models.causal import CAUSAL, Causal
-from jaxbart.models.regression import LEAST_SIGMA, Regression
+from jaxbart.models.regression import Regression
 
 USUAL_EFFECT_SCALE = 0.25  # In standard deviations of the outcome, or on the probit scale.
 MOST_HEAD_START = 300
@@ -124,70 +128,61 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         """
         self._check_settings()
         table = read_table(X)
-        y, classes = read_outcome(y, table.num_rows, self.outcome)
-        z, ones = check_treatment(treatment, len(y)), np.ones(len(y))
-        chances = None if propensity is None else check_propensity(propensity, len(y))
+        outcome = Outcome.read(y, table.num_rows, self.outcome)
+        z, ones = check_treatment(treatment, table.num_rows), np.ones(table.num_rows)
+        chances = np.zeros(0) if propensity is None else check_propensity(propensity, len(z))
         schema, X = Schema.learn(table, slice(None))
         check_overlap(schema, X, z)
-        job = self._plan(schema, X, y, z, ones[:0] if chances is None else chances, weighted=False)
+        job = self._plan(schema, X, outcome.values, z, chances, weighted=False)
 
-        units = Units(0.0, 1.0, 1.0) if len(classes) else Units.create(y, ones, None, None)
-        target = (y - units.offset) / units.spread
-        guess, by_outcome = study_features(X, schema, target, ones)
+        in_arms = within_groups(z.astype(int), ones[None], outcome.target, ones)[0]
+        guess, by_outcome = study_features(X, schema, in_arms, ones)
         by_treatment = study_features(X, schema, z, ones)[1] if by_outcome else {}
         orders = {j: np.array([by_outcome[j], by_treatment[j]]) for j in by_outcome}
         net, estimated = SplitNet.from_data(X, self.cutpoints, orders), None
-        if chances is None:
-            bins, prior = (
-                net.encode(X),
-                self._forest_prior(
-                    schema,
-                    net,
-                    PROBIT_REACH,
-                    "gaussian",
-                    sample_scale=True,
-                    sparse=False,
-                    concentration=None,
-                    concentration_decay=1.0,
-                ),
-            )
-            estimated = Propensity.fit(bins, prior, z, self.progress)
-            chances = estimated.predict(bins)
+        if propensity is None:
+            estimated, chances = self._estimate_propensity(schema, net, X, z)
         cuts = place_cutpoints(chances, "auto")
-
-        sd = 1.0 if len(classes) else max(target.std(), LEAST_SIGMA)
         full_net = with_propensity(net, cuts)
-        prior, effect_prior = self._priors(schema, full_net, bool(len(classes)), sd, units.spread)
-        noise = noise_prior(
-            1.0 if len(classes) else guess, self.sigma_df, self.sigma_quantile, bool(len(classes))
-        )
-        probit_offset = float(special.ndtri(np.mean(y > 0))) if len(classes) else None
+        prior, effect_prior = self._priors(schema, full_net, outcome)
+        guess = 1.0 if outcome.is_binary else guess
+        noise = noise_prior(guess, self.sigma_df, self.sigma_quantile, outcome.is_binary)
+
         if self.prior_only:
-            forests, run = self._effects_from_prior(job, effect_prior, full_net, sd), None
+            shape, run = (self.num_chains, self.num_draws), None
+            constants = job.generator.normal(0, outcome.sd, shape)
+            forests = _add_constants(self._draw_from_prior(job, effect_prior, full_net), constants)
             others = {"baseline": self._draw_from_prior(job, prior, full_net)}
-            shape = self.num_chains, self.num_draws
-            sigma = np.sqrt(sample_noise_prior(job.generator, noise, shape)) * units.sigma
+            sigma = np.sqrt(sample_noise_prior(job.generator, noise, shape)) * outcome.units.sigma
         else:
             bins = full_net.encode(np.column_stack([X, chances]))
-            numbers = (
-                bins.pad_on_host(code(z, chances), 1),
-                np.float32(sd),
-                np.int32(min(job.schedule.num_warmup // 3, MOST_HEAD_START)),
-                None if probit_offset is None else np.float32(probit_offset),
+            coding = bins.pad_on_host(code(z, chances), 1)
+            head_start = np.int32(min(job.schedule.num_warmup // 3, MOST_HEAD_START))
+            offset = None if outcome.probit_offset is None else np.float32(outcome.probit_offset)
+            numbers = jax.device_put((coding, np.float32(outcome.sd), head_start, offset))
+            model = Causal(
+                Regression.padded(bins, outcome.target, ones, prior, noise), effect_prior, *numbers
             )
-            base = Regression.padded(bins, target, ones, prior, noise)
-            model = Causal(base, effect_prior, *jax.device_put(numbers))
-            traced = {} if len(classes) else units.of_traces(ones, None)
-            traced |= dict.fromkeys(["f", "mean_f"], (0, units.spread))
-            done = job.sample(CAUSAL, model, np.arange(len(y)), self._encoder(schema, net), traced)
+            encode = self._encoder(schema, net)
+            done = job.sample(CAUSAL, model, np.arange(len(z)), encode, outcome.of_traces())
             forests, run, others = done.forests, done.run, done.others
-            sigma = np.empty(run.shape) if len(classes) else run.trace("sigma")
-        if len(classes):
+            sigma = np.empty(run.shape) if outcome.is_binary else run.trace("sigma")
+        if outcome.is_binary:
             sigma[:] = np.nan
-            low, high = classes if classes.dtype == float else (0, 1)
-            units = Units(float(low), float(high - low), 1.0)
-        fields = sigma, units.offset, units.spread, probit_offset, classes, cuts, estimated
+        of_outcome = *outcome.offset_and_spread, outcome.probit_offset, outcome.classes
+        fields = sigma, *of_outcome, cuts, estimated
         return self._adopt(CausalPosterior(schema, net, forests, *fields, state=run, others=others))
+
+    def _estimate_propensity(
+        self, schema: Schema, net: SplitNet, X: np.ndarray, z: np.ndarray
+    ) -> tuple[Propensity, np.ndarray]:
+        dense = {"sparse": False, "concentration": None, "concentration_decay": 1.0}
+        prior = self._forest_prior(
+            schema, net, PROBIT_REACH, "gaussian", sample_scale=True, **dense
+        )
+        bins = net.encode(X)
+        estimated = Propensity.fit(bins, prior, z, self.progress)
+        return estimated, estimated.predict(bins)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -200,12 +195,13 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
             check_number("effect_scale", self.effect_scale, 0, np.inf)
 
     def _priors(
-        self, schema: Schema, net: SplitNet, is_binary: bool, sd: float, spread: float
+        self, schema: Schema, net: SplitNet, outcome: Outcome
     ) -> tuple[ForestPrior, ForestPrior]:
         """Make the baseline's prior and the effect's, which never splits on the propensity."""
         shares = schema.in_order("proportions", self.proportions, complete=True)
         shares = None if shares is None else np.append(shares, np.mean(shares))
-        reach = PROBIT_REACH if is_binary else 1 / 2
+        reach, sd = PROBIT_REACH if outcome.is_binary else 1 / 2, outcome.sd
+        spread = outcome.units.spread
         effect = {
             "num_trees": self.num_effect_trees,
             "scale": self.effect_scale / spread if self.effect_scale else USUAL_EFFECT_SCALE * sd,
@@ -216,14 +212,6 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
             self._forest_prior(schema, net, reach, "gaussian", proportions=shares),
             self._forest_prior(schema, features_only, sd, "gaussian", proportions=shares, **effect),
         )
-
-    def _effects_from_prior(
-        self, job: Job, prior: ForestPrior, net: SplitNet, sd: float
-    ) -> ForestDraws:
-        forests = self._draw_from_prior(job, prior, net)
-        constants = job.generator.normal(0, sd, len(forests)) / prior.num_trees
-        shifts = np.repeat(constants, prior.num_trees + forests.num_splits)
-        return replace(forests, value=forests.value + np.float32(shifts))
 
     def _adopt(self, posterior: CausalPosterior) -> Self:
         self.sigma_, self.classes_ = posterior.sigma.copy(), posterior.classes.copy()
@@ -325,3 +313,8 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         count, classes = subjects.bins.num_rows, self._posterior.classes
         y = as_signs(y, count, classes) if len(classes) else check_vector("y", y, count)
         return self._posterior.log_likelihood(subjects, check_treatment(treatment, count), y)
+
+
+def _add_constants(forests: ForestDraws, constants: np.ndarray) -> ForestDraws:
+    shifts = np.repeat(constants / forests.num_trees, forests.num_trees + forests.num_splits)
+    return replace(forests, value=forests.value + np.float32(shifts))

@@ -1,12 +1,16 @@
 """Read the treatment, the propensity and the outcome of a study, or say what is wrong."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
+from jaxbart.estimators.calibration import Units
 from jaxbart.estimators.inputs import check_vector, refuse_rows, require_outcome
 from jaxbart.estimators.labels import check_labels
 from jaxbart.estimators.schema import Schema
+from jaxbart.models.regression import LEAST_SIGMA
 
 
 def check_treatment(treatment: Any, num_rows: int) -> np.ndarray:
@@ -44,8 +48,57 @@ def check_overlap(schema: Schema, X: np.ndarray, treatment: np.ndarray) -> None:
             )
 
 
-def read_outcome(y: Any, num_rows: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
-    """Give numbers and no classes; or for a binary outcome, signs and the two sorted classes."""
+@dataclass(frozen=True)
+class Outcome:
+    """Numbers and no classes; or for a binary outcome, signs and its two sorted classes."""
+
+    values: np.ndarray
+    classes: np.ndarray
+    units: Units
+
+    @classmethod
+    def read(cls, y: Any, num_rows: int, kind: str) -> "Outcome":
+        """Read `y` as the setting `outcome` says."""
+        values, classes = _values_and_classes(y, num_rows, kind)
+        units = (
+            Units(0, 1, 1) if len(classes) else Units.create(values, np.ones(num_rows), None, None)
+        )
+        return cls(values, classes, units)
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether there are classes."""
+        return len(self.classes) > 0
+
+    @property
+    def target(self) -> np.ndarray:
+        """The values as the sampler sees them."""
+        return (self.values - self.units.offset) / self.units.spread
+
+    @property
+    def sd(self) -> float:
+        """That of the target, or of the probit's noise."""
+        return 1.0 if self.is_binary else max(float(self.target.std()), LEAST_SIGMA)
+
+    @property
+    def probit_offset(self) -> float | None:
+        """The probit of the second class's share."""
+        return float(special.ndtri(np.mean(self.values > 0))) if self.is_binary else None
+
+    @property
+    def offset_and_spread(self) -> tuple[float, float]:
+        """What takes the target's mean, or the second class's chance, to the user's units."""
+        if self.is_binary and self.classes.dtype == float:
+            return float(self.classes[0]), float(np.ptp(self.classes))
+        return self.units.offset, self.units.spread
+
+    def of_traces(self) -> dict[str, tuple[float, float]]:
+        """Give the shift and scale of each trace, where f is the effect."""
+        usual = {} if self.is_binary else self.units.of_traces(np.ones(len(self.values)), None)
+        return usual | dict.fromkeys(["f", "mean_f"], (0, self.units.spread))
+
+
+def _values_and_classes(y: Any, num_rows: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
     require_outcome(y)
     try:
         numbers = check_vector("y", y, num_rows)

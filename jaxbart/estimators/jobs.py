@@ -97,8 +97,12 @@ class Job:
         rows: np.ndarray,
         encode: Encoder,
         units: dict[str, Any] | None = None,
+        depth: int = 0,
     ) -> Checkpoint:
-        """Run the chains of `model`, tracing f at some of its `rows`. `encode` reads new rows."""
+        """Run the chains of `model`, tracing f at some of its `rows`. `encode` reads new rows.
+
+        `depth` counts the calls between `fit` and this one, so that warnings point at the user's.
+        """
         settings, num_chains = self.settings, self.schedule.num_chains
         units = {
             name: [np.asarray(x, float).tolist() for x in pair]
@@ -130,8 +134,8 @@ class Job:
         done = stages.run(chains, self.schedule, make_run, snapshot, self.earlier)
         if done.run.num_warmup < self.schedule.num_warmup:
             message = f"max_seconds cut the warm-up to {done.run.num_warmup:,} sweeps."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        _warn_of_error(done.run, settings["target_error"])
+            warnings.warn(message, ConvergenceWarning, stacklevel=3 + depth)
+        _warn_of_error(done.run, settings["target_error"], depth)
         return done
 
 
@@ -190,7 +194,7 @@ def _check_records(run: Run, shapes: dict[str, Any]) -> None:
         )
 
 
-def _warn_of_error(run: Run, target: float | None) -> None:
+def _warn_of_error(run: Run, target: float | None, depth: int) -> None:
     error = run.error()
     if error > (limit := min(target or math.inf, MISLEADING_ERROR)):
         effect = "misses target_error" if limit == target else "is enough to mislead"
@@ -198,5 +202,5 @@ def _warn_of_error(run: Run, target: float | None) -> None:
             f"The Monte Carlo error of f is {error:.0%} of its posterior sd, which {effect}. "
             "Run more chains or longer ones; diagnostics() says which.",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=4 + depth,
         )

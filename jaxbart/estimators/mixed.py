@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import jax
 import numpy as np
 
+from jaxbart.estimators.calibration import within_groups
 from jaxbart.estimators.jobs import Job
 from jaxbart.estimators.limits import check_memory
 from jaxbart.estimators.mixed_posterior import MixedPosterior, Terms
@@ -19,6 +21,8 @@ from jaxbart.models.mixed import FREEDOM, MIXED, Mixed
 from jaxbart.models.regression import LEAST_SIGMA
 
 SLOPE_LIMIT = 8
+MOST_REACH = 5  # The range behind the prior on f, at most, in ranges of y within groups.
+LEAST_FREEDOM = 10  # With fewer spare rows, the variation within groups is too unsure to use.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -35,6 +39,8 @@ class BARTMixed(BARTRegressor):
         The name or position of the column of `X` that holds the groups. The trees do not see it.
     slopes : list of str or int
         Up to 8 columns whose slopes differ by group. The trees see these too.
+    k : float, optional
+        As for `BARTRegressor`, but sampled by default.
 
     Attributes
     ----------
@@ -58,6 +64,7 @@ class BARTMixed(BARTRegressor):
 
     group: str | int | None = None
     slopes: Sequence[str | int] = ()
+    k: float | None = None  # How much of the range of y is the groups', only the data can say.
 
     def _grouping(self, table: Table) -> list[int]:
         names = [self.slopes] if np.isscalar(self.slopes) else list(self.slopes)
@@ -79,6 +86,7 @@ class BARTMixed(BARTRegressor):
         )
         groups, design = X[:, group].astype(int), terms.design(schema, X).T
         scale = max(problem.target.std(), LEAST_SIGMA)
+        problem = _temper(problem, groups, design)
 
         def encode(X: Any) -> tuple[Any, ...]:
             matrix = schema.to_matrix(read_table(X), type(self).__name__)
@@ -129,6 +137,17 @@ class BARTMixed(BARTRegressor):
         column = as_labels(name, table.column(schema.locate(table, type(self).__name__)[group]))
         labels = Feature.learn(name, column, slice(None)).to_floats(column, slice(None))
         return self._mixed.observations_in(rows, labels, scale, rng)
+
+
+def _temper(problem: Problem, groups: np.ndarray, design: np.ndarray) -> Problem:
+    """Keep large differences between groups from widening the priors on the noise and on f."""
+    residuals, freedom = within_groups(groups, design, problem.target, problem.weights)
+    if freedom < LEAST_FREEDOM:
+        return problem
+    guess = np.clip(np.sqrt(problem.weights @ residuals**2 / freedom), LEAST_SIGMA, problem.guess)
+    share = np.float32(np.clip(MOST_REACH * np.ptp(residuals), LEAST_SIGMA, 1))
+    prior = replace(problem.prior, scale=jax.device_put(np.asarray(problem.prior.scale) * share))
+    return problem._replace(prior=prior, guess=float(guess))
 
 
 def _sample_prior(

@@ -37,12 +37,12 @@ from jaxbart.models.gibbs import Gibbs
 
 
 class Problem(NamedTuple):
-    """The checked data, in the sampler's units, and the priors that it gave."""
+    """The checked data, in the sampler's units, the forest's prior, and a guess at sigma."""
 
     schema: Schema
     net: SplitNet
     prior: ForestPrior
-    noise: regression.NoisePrior
+    guess: float
     units: Units
     X: np.ndarray
     target: np.ndarray
@@ -150,9 +150,8 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         net = SplitNet.from_data(X, self.cutpoints, categories).without_cuts(grouping[:1])
         bound = None if self.leaf_bound is None else self.leaf_bound / units.spread
         prior = self._forest_prior(schema, net, 1 / 2, self.leaves, leaf_bound=bound)
-        noise = self._noise_prior(guess, units)
         data = X, target, weights, grouping, offset is not None
-        problem = Problem(schema, net, prior, noise, units, *data)
+        problem = Problem(schema, net, prior, guess, units, *data)
         return self._adopt(self._sample(job, problem))
 
     def _grouping(self, table: Table) -> list[int]:
@@ -173,7 +172,8 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         encode: Encoder | None = None,
     ) -> dict[str, Any]:
         """Give the fields of a `RegressionPosterior`, under the model that `extend` makes."""
-        schema, net, prior, noise, units, X, target, weights, _, has_row_offset = problem
+        schema, net, prior, guess, units, X, target, weights, _, has_row_offset = problem
+        noise = self._noise_prior(guess, units)
         parts: dict[str, Any] = {"schema": schema, "net": net, "has_row_offset": has_row_offset}
         if self.prior_only:
             parts["forests"] = self._draw_from_prior(job, prior, net)
@@ -186,6 +186,7 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
                 np.arange(len(X)),
                 encode or self._encoder(schema, net),
                 units.of_traces(weights, self.sigma) | more_units,
+                depth=2,
             )
             parts |= {"forests": done.forests, "state": done.run, "others": done.others}
             sigma = done.run.trace("sigma")

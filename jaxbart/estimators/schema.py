@@ -116,7 +116,8 @@ def as_labels(name: str, column: Numbers | Labels) -> Labels:
             "to tell apart. Convert it to text."
         )
     distinct, index = np.unique(column.values, return_inverse=True)
-    return Labels("category", [None if np.isnan(x) else x for x in distinct.tolist()], index)
+    cells = [None if np.isnan(x) else int(x) if x.is_integer() else x for x in distinct.tolist()]
+    return Labels("category", cells, index)
 
 
 def _infer_kind(name: str, cells: list[Any]) -> str:

@@ -53,6 +53,15 @@ def test_the_other_models_of_format_1_open_whole(name):
         assert model.predict(ROWS).tolist() == expected["labels"]
 
 
+@pytest.mark.parametrize("name", ["mixed", "noisy", "counts", "causal", "binary"])
+def test_the_richer_models_of_format_1_open_whole(name):
+    model = load(SAVED / f"version-1-{name}.jaxbart")
+    expected = json.loads((SAVED / f"version-1-{name}.json").read_text())
+    assert model.get_params().items() >= expected["settings"].items()
+    terms = model.log_likelihood(ROWS.assign(dose=[1, 2, 3, 5]), **expected["arguments"])
+    np.testing.assert_allclose(terms, expected["log_likelihood"], rtol=1e-4)
+
+
 def test_the_chains_of_format_1_go_on():
     model, X = load(SAVED / "version-1-chains.jaxbart"), np.arange(120).reshape(40, 3) % 7
     expected = json.loads((SAVED / "version-1-chains.json").read_text())

@@ -118,6 +118,16 @@ def test_groups_known_and_new_are_covered():
     assert not model.split_counts_[..., 3].any()
 
 
+def test_huge_effects_by_group_leave_the_noise_and_f_as_they_are():
+    y, truth, _ = DATA["mixed"]
+    huge = 1e4 * EFFECTS[100 + X["school"], 0] + 1e3 * EFFECTS[200 + X["school"], 1] * X["hours"]
+
+    model = clone(MODELS["mixed"]).fit(X, y + huge)
+
+    assert model.sigma_.mean() == pytest.approx(2, rel=0.1)
+    assert np.std(model.predict(X) - truth - huge) < 0.9
+
+
 def test_rows_of_a_new_group_share_its_effects():
     model, rows = fitted("mixed"), NEW.iloc[[0] * 5].assign(school=[900, 900, 901, None, None])
 
