@@ -114,7 +114,9 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
             bins = net.encode(X)
             data = bins.pad_on_host(y), bins.pad_on_host(log_exposure, -np.inf)
             model = Counts(
-                bins.with_padding(), prior, *jax.device_put((*data, np.float32(DISPERSION_PRIOR)))
+                bins.with_padding(),
+                prior,
+                *jax.device_put((*data, np.array(DISPERSION_PRIOR, np.float32))),
             )
             units = {"f": (offset, 1), "log_likelihood": (stats.poisson.logpmf(y, y).sum(), 1)}
             done = job.sample(gibbs, model, np.arange(len(y)), self._encoder(schema, net), units)

@@ -159,4 +159,5 @@ def _sample_prior(
     root = rng.normal(size=(*draws, size, FREEDOM + size - 1)) / np.sqrt(2 * FREEDOM * mixing)
     factor = np.linalg.inv(np.linalg.cholesky(root @ root.mT)).mT
     departures = np.pad(factor @ rng.normal(size=shape), [(0, 0)] * 3 + [(0, 1)])
-    return np.float32(departures + rng.normal(0, scale, (*draws, size, 1))), np.float32(factor)
+    effects = departures + rng.normal(0, scale, (*draws, size, 1))
+    return effects.astype(np.float32), factor.astype(np.float32)

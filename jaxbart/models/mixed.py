@@ -108,31 +108,55 @@ def init(key: Array, model: Mixed, start: Start) -> MixedState:
     """Start a chain, with the effects that the rows would have if there were no forest."""
     forest_key, effect_key = jax.random.split(key)
     size, base = len(model.design), regression.init(forest_key, model.base, start)
-    root = jnp.eye(size, dtype=jnp.float32) / model.scale
-    mean = jnp.zeros(size, jnp.float32)
-    return MixedState(base, _draw_effects(effect_key, base, mean, root, model), mean, root)
+    root, mean = jnp.eye(size, dtype=jnp.float32) / model.scale, jnp.zeros(size, jnp.float32)
+    return MixedState(base, _draw_effects(effect_key, _pool(base, model), mean, root), mean, root)
 
 
 def step(key: Array, state: MixedState, model: Mixed) -> MixedState:
     """Update the forest and the noise, and then the effects, their mean and their covariance."""
-    forest_key, effect_key, mean_key, root_key = jax.random.split(key, 4)
+    forest_key, effect_key, mean_key, root_key, stretch_key = jax.random.split(key, 5)
     base = regression.step(forest_key, state.base, model.less(state.effects))
-    effects = _draw_effects(effect_key, base, state.mean, state.root, model)
+    evidence = _pool(base, model)
+    effects = _draw_effects(effect_key, evidence, state.mean, state.root)
     pooled, from_prior = state.root * effects.shape[1] ** 0.5, jnp.eye(len(effects)) / model.scale
     response = jnp.append(_times(effects.mean(axis=1), pooled), 0 * state.mean)
     mean = _draw_slopes(mean_key, jnp.hstack([pooled, from_prior]), response)
     root = _draw_root(root_key, state.root, effects - mean[:, None], model.scale)
-    return MixedState(base, effects, mean, root)
+    return _stretch(stretch_key, MixedState(base, effects, mean, root), evidence, model.scale)
 
 
-def _draw_effects(
-    key: Array, base: RegressionState, mean: Array, root: Array, model: Mixed
-) -> Array:
-    sigma, num_groups = jnp.sqrt(base.noise_variance), len(model.ends)
+def _pool(base: RegressionState, model: Mixed) -> tuple[Array, Array]:
+    """Give each group's design and response, with standard normal noise."""
     sums = model.sum_by_group(model.basis * (model.base.target - base.trees.fit))
+    return model.roots * lax.rsqrt(base.noise_variance), sums * lax.rsqrt(base.noise_variance)
+
+
+def _draw_effects(key: Array, evidence: tuple[Array, Array], mean: Array, root: Array) -> Array:
+    num_groups = evidence[1].shape[1]
     shared = (jnp.repeat(x[..., None], num_groups, -1) for x in (root, _times(mean, root)))
-    own = model.roots / sigma, sums / sigma
-    return _draw_slopes(key, *(jnp.concatenate(x, -2) for x in zip(own, shared, strict=True)))
+    return _draw_slopes(key, *(jnp.concatenate(x, -2) for x in zip(evidence, shared, strict=True)))
+
+
+def _stretch(
+    key: Array, state: MixedState, evidence: tuple[Array, Array], scale: Array
+) -> MixedState:
+    """Multiply one term's deviations and their sd by a factor that the rows propose.
+
+    Where groups are small or alike, each pins the other, and alone they would hardly move.
+    """
+    term_key, factor_key, accept_key = jax.random.split(key, 3)
+    (design, response), size = evidence, len(state.mean)
+    term = jax.random.randint(term_key, (), 0, size, jnp.int32)
+    deviations = state.effects[term] - state.mean[term]
+    misses = response - jnp.sum(state.effects[:, None] * design, axis=0)
+    rise = _draw_slopes(factor_key, (deviations * design[term]).reshape(1, -1), misses.ravel())[0]
+    stiffness = FREEDOM * jnp.sum((state.root[term] * scale) ** 2)
+    cost = (FREEDOM + size) / 2 * jnp.log1p(rise * (2 + rise) / (stiffness + 1))
+    rise = jnp.where(cost < jax.random.exponential(accept_key, dtype=jnp.float32), rise, 0)
+    effects = state.effects.at[term].set(state.effects[term] + rise * deviations)
+    return replace(
+        state, effects=effects, root=state.root.at[term].set(state.root[term] / (1 + rise))
+    )
 
 
 def _draw_root(key: Array, root: Array, deviations: Array, scale: Array) -> Array:
