@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import jaxbart
+from jaxbart.chains.driver import Schedule
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["convergence", "forest", "models", "chains", "adapters", "estimators"]
@@ -47,6 +48,13 @@ def test_the_demo_beats_the_mean_and_covers():
     assert figure(r"f, median of \d+") < 1.1
 
 
+@pytest.fixture
+def _short_warmup(monkeypatch):
+    """Examples are run for their calls; other tests judge the draws."""
+    create = Schedule.create
+    monkeypatch.setattr(Schedule, "create", lambda a, warmup, *b: create(a, min(warmup, 50), *b))
+
+
 def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
@@ -56,6 +64,7 @@ def examples(page):
     list(filter(examples, [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])),
     ids=lambda p: p.name,
 )
+@pytest.mark.usefixtures("_short_warmup")
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("".join(examples(page)), {})
@@ -65,6 +74,7 @@ def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
+@pytest.mark.usefixtures("_short_warmup")
 def test_the_notebooks_hold_their_pictures_and_run_at_a_small_size(path, monkeypatch):
     cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
     pictures = [o for cell in cells for o in cell["outputs"] if "image/png" in o.get("data", {})]

@@ -21,7 +21,7 @@ from jaxbart.forest.bins import Bins
 from jaxbart.forest.packing import PackedForest
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.recorded import RecordedForests
-from jaxbart.forest.sweep import ForestState, init, sample_prior
+from jaxbart.forest.sweep import ForestState, sample_prior
 
 
 class _Fits(constraints.ParameterFreeConstraint):
@@ -90,7 +90,8 @@ class _Block(MCMCKernel):
         self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
     ) -> _BlockState:
         forest = self._forest(model_args, model_kwargs, init_params[self._site])
-        return self._state(init(rng_key, forest.prior, forest.bins), rng_key)
+        start_key, next_key = jax.random.split(rng_key)
+        return self._state(sample_prior(start_key, forest.prior, forest.bins), next_key)
 
     def sample(self, state: _BlockState, model_args: Any, model_kwargs: Any) -> _BlockState:
         forest = self._forest(model_args, model_kwargs, state.trees.fit)

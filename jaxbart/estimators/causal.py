@@ -92,11 +92,11 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
     >>> X = rng.random((200, 3))
     >>> z = rng.random(200) < 0.2 + 0.6 * X[:, 0]
     >>> y = 5 * X[:, 0] + 2 * z + rng.normal(0, 0.3, 200)
-    >>> model = BARTCausal(num_draws=100, random_state=0).fit(X, y, treatment=z)
+    >>> model = BARTCausal(num_chains=2, random_state=0).fit(X, y, treatment=z)
     >>> round(model.average_effect(X).mean)
     2
     >>> model.effect_draws(X).shape
-    (8, 100, 200)
+    (2, 500, 200)
     """
 
     outcome: str = "auto"

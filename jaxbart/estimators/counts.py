@@ -57,7 +57,7 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
     >>> rng = np.random.default_rng(0)
     >>> X, years = rng.random((200, 3)), rng.uniform(1, 50, 200)
     >>> claims = rng.poisson(years * np.where(X[:, 0] > 0.5, 3, 1))
-    >>> model = BARTCounts(num_draws=100, random_state=0).fit(X, claims, exposure=years)
+    >>> model = BARTCounts(num_chains=2, random_state=0).fit(X, claims, exposure=years)
     >>> model.predict([[0.9, 0.5, 0.5]], exposure=1).round()
     array([3.])
     """

@@ -48,7 +48,7 @@ class BARTHeteroscedastic(BARTRegressor):
     >>> rng = np.random.default_rng(0)
     >>> X = rng.random((200, 3))
     >>> y = rng.normal(X[:, 0], np.where(X[:, 1] > 0.5, 1.0, 0.1))
-    >>> model = BARTHeteroscedastic(num_draws=100, random_state=0).fit(X, y)
+    >>> model = BARTHeteroscedastic(num_chains=2, random_state=0).fit(X, y)
     >>> model.noise_draws([[0.5, 0.1, 0.5], [0.5, 0.9, 0.5]]).mean(axis=(0, 1)).round()
     array([0., 1.])
     """

@@ -57,9 +57,9 @@ class BARTMixed(BARTRegressor):
     >>> rng = np.random.default_rng(0)
     >>> school, hours = rng.integers(10, size=200), rng.random(200)
     >>> y = rng.normal(size=10)[school] + hours**2 + rng.normal(0, 0.1, 200)
-    >>> model = BARTMixed(group=0, slopes=[1], num_draws=100, random_state=0)
+    >>> model = BARTMixed(group=0, slopes=[1], num_chains=2, random_state=0)
     >>> model.fit(np.column_stack([school, hours]), y).group_effects_.shape
-    (8, 100, 10, 2)
+    (2, 500, 10, 2)
     """
 
     group: str | int | None = None
