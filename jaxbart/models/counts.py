@@ -42,9 +42,8 @@ def init_poisson(key: Array, model: Counts, start: Start) -> ForestState:
 
 def step_poisson(key: Array, state: ForestState, model: Counts) -> ForestState:
     """Update the forest, which is conjugate."""
-    return sweep.step_counts(key, state, model.prior, model.bins, model.counts, model.log_exposure)[
-        0
-    ]
+    rows = model.counts, model.log_exposure
+    return sweep.step_counts(key, state, model.prior, model.bins, *rows)[0]
 
 
 def observe_poisson(state: ForestState, model: Counts) -> Observation:
