@@ -74,11 +74,10 @@ class _Block(MCMCKernel):
         self._model, self._site = conditioned(model), site
         self._layout = Layout(vectorised=False, cores_are_busy=False, room=room)
 
-    def _forest(self, model_args: Any, model_kwargs: Any, fit: Array | None = None) -> BART:
+    def _forest(self, model_args: Any, model_kwargs: Any, fit: Array) -> BART:
         model = handlers.substitute(self._model, {self._site: fit})
-        forest = prototype_trace(model, jax.random.key(0), model_args, model_kwargs)[self._site][
-            "fn"
-        ]
+        trace = prototype_trace(model, jax.random.key(0), model_args, model_kwargs)
+        forest = trace[self._site]["fn"]
         if not isinstance(forest, BART):
             raise ValueError(f"The site {self._site!r} must be a BART, and outside any plate.")
         return forest

@@ -137,10 +137,8 @@ class Tally:
         start = tree * (tree + 1) // 2
 
         def taken(shared: list[Array]) -> Array | int:
-            pairs = enumerate(zip(*self.pulls, strict=True))
-            return sum(
-                shared[cut][start + i] * x for cut, pulls in pairs for i, x in enumerate(pulls)
-            )
+            earlier = enumerate(self.pulls, start)
+            return sum(n[i] * x for i, pulls in earlier for n, x in zip(shared, pulls, strict=True))
 
         counts = [shared[cut][start + tree] for cut, shared in enumerate(self.shared)]
         totals = [x[tree] - taken(n) for x, n in zip(self.totals, self.shared, strict=True)]

@@ -205,9 +205,8 @@ class SplitNet:
         )
         table = np.concatenate([feature.codes.ravel() for feature in self.features])
         widths = sizes[self.feature_of_column] + 2
-        return jnp.asarray(table)[
-            (np.cumsum(widths) - widths)[:, None] + cells[self.feature_of_column]
-        ]
+        places = (np.cumsum(widths) - widths)[:, None] + cells[self.feature_of_column]
+        return jnp.asarray(table)[places]
 
 
 def place_cutpoints(values: np.ndarray, method: str, num_cuts: int = NUM_CUTS) -> np.ndarray:
