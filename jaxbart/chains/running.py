@@ -11,8 +11,8 @@ from jax import Array
 from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.draws import ForestDraws, to_recorded
 from jaxbart.chains.driver import Schedule, run_sampler
+from jaxbart.chains.snapshots import map_trees
 from jaxbart.forest.bins import default_is_accelerator
-from jaxbart.forest.sweep import ForestState
 from jaxbart.forest.trees import Forest
 
 
@@ -100,7 +100,4 @@ class _Start:
 
 
 def _forests_only(state: Any, data: Any) -> Any:
-    def is_trees(part: Any) -> bool:
-        return isinstance(part, ForestState)
-
-    return jax.tree.map(lambda x: x.forest if is_trees(x) else x, state, is_leaf=is_trees)
+    return map_trees(lambda trees: trees.forest, state)

@@ -65,10 +65,12 @@ class Snapshot:
             for name, part in named
         ]
         states = jax.device_put(structure.unflatten(parts))
-        return _map_trees(lambda x: replace(x, fit=evaluate(x.forest, data.bins)), states)
+        return map_trees(lambda x: replace(x, fit=evaluate(x.forest, data.bins)), states)
 
 
-def _map_trees(function: Any, states: Any) -> Any:
+def map_trees(function: Any, states: Any) -> Any:
+    """Apply `function` to each `ForestState` in a pytree."""
+
     def is_trees(part: Any) -> bool:
         return isinstance(part, ForestState)
 
@@ -77,6 +79,6 @@ def _map_trees(function: Any, states: Any) -> Any:
 
 def _named_parts(states: Any) -> tuple[list[tuple[str, Any]], Any]:
     no_fit: Any = None
-    states = _map_trees(lambda trees: replace(trees, fit=no_fit), states)
+    states = map_trees(lambda trees: replace(trees, fit=no_fit), states)
     parts, structure = jax.tree.flatten_with_path(states, lambda part: isinstance(part, Forest))
     return [(jax.tree_util.keystr(p, simple=True, separator="/"), x) for p, x in parts], structure

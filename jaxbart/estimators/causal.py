@@ -27,6 +27,7 @@ from jaxbart.estimators.causal_posterior import CausalPosterior, Subjects, code,
 from jaxbart.estimators.classifier import PROBIT_REACH
 from jaxbart.estimators.inputs import check_vector
 from jaxbart.estimators.limits import check_memory
+from jaxbart.estimators.posterior import central_quantiles
 from jaxbart.estimators.propensity import Propensity
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.subgroups import read_subgroups
@@ -257,8 +258,8 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         self, X: Any, level: float = 0.9, *, propensity: ArrayLike | None = None
     ) -> Effect:
         """Give the effect averaged over the rows of `X`; pass the treated ones for their own."""
-        num_rows = read_table(X).num_rows
-        return self.subgroup_effects(X, np.zeros(num_rows), level, propensity=propensity)[0]
+        subjects = self._subjects(X, propensity)
+        return self._averages(subjects, np.zeros(subjects.bins.num_rows, int), level)[0]
 
     def subgroup_effects(
         self, X: Any, by: Any, level: float = 0.9, *, propensity: ArrayLike | None = None
@@ -267,17 +268,22 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
 
         `by` is a column of `X`, or a label for each row. Missing labels make the subgroup None.
         """
-        check_number("level", level, 0, 1)
         subjects, (labels, index) = self._subjects(X, propensity), read_subgroups(X, by)
-        size = 8 * self.sigma_.size * len(labels) * (len(index) // 1024 + 2)
-        check_memory(size, f"Averaging over {len(labels):,} subgroups", "Make fewer.")
-        shares = sparse.csr_array((1 / np.bincount(index)[index], (np.arange(len(index)), index)))
-        averages = np.moveaxis(self._posterior.average_effects(subjects, shares), -1, 0)
-        ends = np.quantile(averages, [(1 - level) / 2, (1 + level) / 2], axis=(1, 2)).T.tolist()
-        return {
-            label: Effect(float(draws.mean()), (low, high), draws)
-            for label, draws, (low, high) in zip(labels, averages, ends, strict=True)
-        }
+        return dict(zip(labels, self._averages(subjects, index, level), strict=True))
+
+    def _averages(self, subjects: Subjects, index: np.ndarray, level: float) -> list[Effect]:
+        """Average the effects over the rows with each `index`."""
+        check_number("level", level, 0, 1)
+        sizes = np.bincount(index)
+        num_bytes = 8 * self.sigma_.size * len(sizes) * (len(index) // 1024 + 2)
+        check_memory(num_bytes, f"Averaging over {len(sizes):,} subgroups", "Make fewer.")
+        shares = sparse.csr_array((1 / sizes[index], (np.arange(len(index)), index)))
+        averages = self._posterior.average_effects(subjects, shares)
+        ends = central_quantiles(averages.reshape(-1, len(sizes)), level).T.tolist()
+        return [
+            Effect(float(draws.mean()), (low, high), draws)
+            for draws, (low, high) in zip(np.moveaxis(averages, -1, 0), ends, strict=True)
+        ]
 
     def predict(
         self, X: Any, treatment: ArrayLike, *, propensity: ArrayLike | None = None

@@ -8,6 +8,7 @@ from jax import Array
 from jax.tree_util import Partial
 from scipy import sparse, special, stats
 
+from jaxbart.chains.prediction import Predictor
 from jaxbart.estimators.posterior import Posterior, affine, central_quantiles
 from jaxbart.estimators.propensity import Propensity
 from jaxbart.forest.bins import Bins
@@ -71,7 +72,7 @@ class CausalPosterior(Posterior):
 
     @property
     def link(self) -> Partial:
-        return Partial(affine, 0.0, self.spread if self.probit_offset is None else 1.0)
+        return Partial(affine, 0.0, 1.0 if self.is_binary else self.spread)
 
     def subjects(self, matrix: np.ndarray, propensity: np.ndarray) -> Subjects:
         """Read the float64 matrix of new rows."""
@@ -90,6 +91,10 @@ class CausalPosterior(Posterior):
     def is_binary(self) -> bool:
         """Whether the outcome is."""
         return self.probit_offset is not None
+
+    @property
+    def _effect_predictor(self) -> Predictor:
+        return self.joint_predictor if self.is_binary else self.predictor
 
     def _effects(self, sums: Array | np.ndarray, propensity: np.ndarray) -> np.ndarray:
         """Give `(draw, row)` effects. Only those on a binary outcome need the baseline's sums."""
@@ -117,8 +122,7 @@ class CausalPosterior(Posterior):
 
     def effect_interval(self, subjects: Subjects, level: float) -> np.ndarray:
         """Give `(row, 2)` intervals."""
-        predictor = self.joint_predictor if self.is_binary else self.predictor
-        return predictor.summarise(
+        return self._effect_predictor.summarise(
             subjects.bins,
             2,
             lambda *x: central_quantiles(self._effects(*x), level),
@@ -127,8 +131,7 @@ class CausalPosterior(Posterior):
 
     def average_effects(self, subjects: Subjects, shares: sparse.csr_array) -> np.ndarray:
         """Give `(chain, draw, average)` draws; `shares` is `(row, average)`."""
-        predictor = self.joint_predictor if self.is_binary else self.predictor
-        parts = predictor.map_blocks(
+        parts = self._effect_predictor.map_blocks(
             subjects.bins,
             lambda rows, sums: self._effects(sums, subjects.propensity[rows]) @ shares[rows],
         )
