@@ -24,7 +24,7 @@ def prepare(num_rows, num_chains, max_depth, options=None):
     prior = ForestPrior.create(net, scale=np.ptp(y) / 4, max_depth=max_depth)
     noise = noise_prior(y.std() / 2, 3, 0.9, False, None)
     model = regression.Regression.padded(net.encode(X), y - y.mean(), np.ones(len(y)), prior, noise)
-    keys = jax.random.split(jax.random.key(0), num_chains)
+    model, keys = jax.device_put(model), jax.random.split(jax.random.key(0), num_chains)
     keys, over_chains = (keys[0], lambda f: f) if num_chains == 1 else (keys, jax.vmap)
 
     def run(count, states, keys, model):

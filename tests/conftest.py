@@ -2,6 +2,9 @@ import os
 import tempfile
 
 import jax
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 4)
 
 # Compiling is most of the tests' time. JAX 0.10 has a second CPU code generator, which compiles
 # twice as fast and runs slower. Later versions dropped it.
@@ -15,3 +18,18 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = CACHE.name
     os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--accelerated", action="store_true", help="shape all work as for a GPU")
+
+
+@pytest.fixture
+def accelerated_shape(monkeypatch):
+    """Give the CPU the programs that an accelerator gets."""
+    monkeypatch.setattr("jaxbart.forest.bins.is_accelerator", lambda device=None: True)
+
+
+def pytest_configure(config):
+    if config.getoption("accelerated"):
+        pytest.MonkeyPatch().setattr("jaxbart.forest.bins.is_accelerator", lambda device=None: True)

@@ -9,17 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh, PartitionSpec
 
+from jaxbart.chains.placement import BY_CHAIN, BY_DEVICE, CHAINS, SHARED, on_mesh
+from jaxbart.chains.snapshots import map_trees
+from jaxbart.forest.evaluation import evaluate
 from jaxbart.forest.packing import PackedForest, pack
 from jaxbart.forest.trees import Forest
 
 MIN_NODES = 2048  # Nodes that one recorded forest has room for, at least.
 CHUNK_BYTES = 2**21  # Records that a CPU chunk holds; small enough to be reused from the cache.
 VECTORISED_CHUNK_BYTES = 2**26
-# Loops become CUDA graphs too, so a GPU does not wait for the host to test whether they go on.
 GPU_OPTIONS: dict[str, Any] = {
+    # Loops become CUDA graphs too, so a GPU does not wait for the host to test whether they go on.
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE",
     "xla_gpu_graph_min_graph_size": 1,
+    # Kernels chosen by a stopwatch could add in another order each time that they are compiled.
+    "xla_gpu_autotune_level": 0,
 }
 
 
@@ -38,11 +44,12 @@ class Sampler(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """How a chunk is compiled. None of it changes the draws."""
+    """How a chunk is compiled. Only shards of rows change the draws."""
 
     vectorised: bool
     cores_are_busy: bool
     room: int = 1
+    mesh: Mesh | None = None
 
     def with_more_room(self) -> "Layout":
         """Make room for larger forests, after one did not fit its record."""
@@ -72,24 +79,39 @@ def _chain_key(key: Array, number: Array, sweep: Array | int) -> Array:
     return jax.random.fold_in(jax.random.fold_in(key, number), sweep)
 
 
-@partial(jax.jit, static_argnums=0)
-def start_chains(init: Callable[[Array, Any], Any], key: Array, numbers: Array, data: Any) -> Any:
+@partial(jax.jit, static_argnums=(0, 1))
+def start_chains(
+    init: Callable[[Array, Any], Any], mesh: Mesh | None, data: Any, key: Array, numbers: Array
+) -> Any:
     """Give the first state of chain `numbers`, a scalar or a vector."""
 
-    def start(number: Array) -> Any:
-        return init(_chain_key(key, number, 0), data)
+    def start(data: Any, key: Array, numbers: Array) -> Any:
+        def start_one(number: Array) -> Any:
+            return init(_chain_key(key, number, 0), data)
 
-    return jax.vmap(start)(numbers) if numbers.ndim else start(numbers)
+        return (jax.vmap(start_one) if numbers.ndim else start_one)(numbers)
+
+    return on_mesh(start, mesh, (SHARED, BY_CHAIN), BY_DEVICE)(data, key, numbers)
+
+
+@partial(jax.jit, static_argnums=0)
+def refit(mesh: Mesh | None, data: Any, states: Any) -> Any:
+    """Give restored `states` their fits at `data.bins`."""
+
+    def add_fits(data: Any, states: Any) -> Any:
+        return map_trees(lambda x: replace(x, fit=evaluate(x.forest, data.bins)), states)
+
+    return on_mesh(add_fits, mesh, (BY_CHAIN,), BY_DEVICE)(data, states)
 
 
 def _run_chunk(
     step_chain: Callable[..., Any],
     record_chain: Callable[..., Any],
     layout: Layout,
+    data: Any,
     state: Any,
     key: Array,
     numbers: Array,
-    data: Any,
     bounds: Array,
 ) -> tuple[Any, Cursor, Any]:
     """Go from sweep `start` towards `stop`, recording at `first_due` and every `thin` after."""
@@ -134,6 +156,7 @@ def _run_chunk(
         )
         parts = jax.tree.leaves(draw, is_leaf=lambda part: isinstance(part, PackedForest))
         fits = jnp.all(jnp.array([part.fits for part in parts if isinstance(part, PackedForest)]))
+        fits = fits if layout.mesh is None else lax.all_gather(fits, CHAINS).all()
         is_draw = until == next_due(cursor)
         return state, Cursor(until, cursor.num_kept + (is_draw & fits), fits | ~is_draw), records
 
@@ -149,18 +172,23 @@ def _jitted_chunk(step: Callable[..., Any], record: Callable[..., Any], layout: 
         {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if layout.cores_are_busy else None
     )
     options = GPU_OPTIONS if layout.vectorised else serial
-    chunk = partial(_run_chunk, step, record, layout)
-    return jax.jit(chunk, donate_argnums=0, compiler_options=options)
+    chunk = on_mesh(
+        partial(_run_chunk, step, record, layout),
+        layout.mesh,
+        (BY_DEVICE, SHARED, BY_CHAIN, SHARED),
+        (BY_DEVICE, SHARED, PartitionSpec(None, CHAINS)),
+    )
+    return jax.jit(chunk, donate_argnums=1, compiler_options=options)
 
 
 def compile_chunk(
-    sampler: Sampler, layout: Layout, key: Array, numbers: np.ndarray, data: Any
+    sampler: Sampler, layout: Layout, key: Array, numbers: Array, data: Any
 ) -> Callable[..., Any]:
-    """Compile `(state, key, numbers, data, bounds) -> (state, cursor, records)`.
+    """Compile `(data, state, key, numbers, bounds) -> (state, cursor, records)`.
 
     The result carries the caller's JAX settings, which other threads would not inherit.
     """
-    state = start_chains.eval_shape(sampler.init, key, numbers, data)
+    state = start_chains.eval_shape(sampler.init, layout.mesh, data, key, numbers)
     bounds = jax.ShapeDtypeStruct((4,), np.int32)
     chunk = _jitted_chunk(sampler.step, sampler.record, layout)
-    return chunk.lower(state, key, numbers, data, bounds).compile()
+    return chunk.lower(data, state, key, numbers, bounds).compile()

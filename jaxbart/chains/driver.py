@@ -18,8 +18,9 @@ import numpy as np
 from jax import Array
 from tqdm import tqdm
 
-from jaxbart.chains.chunks import Cursor, Layout, Sampler, compile_chunk, start_chains
+from jaxbart.chains.chunks import Cursor, Layout, Sampler, compile_chunk, refit, start_chains
 from jaxbart.chains.draws import ForestDraws
+from jaxbart.chains.placement import CHAINS, Placement
 from jaxbart.chains.snapshots import Snapshot
 from jaxbart.forest.arguments import check_count
 from jaxbart.forest.packing import PackedForest
@@ -72,9 +73,14 @@ def progress_bar(total: int, shown: bool) -> tqdm:
 
 @dataclass
 class _Batch:
-    """Chains that advance together: all of them on an accelerator, and one on a CPU."""
+    """Chains that advance together: all of them, or on a lone CPU device just one.
 
-    numbers: np.ndarray
+    `numbers` may end in spare chains, which fill the last shard. Only `size` are kept.
+    """
+
+    placement: Placement
+    numbers: Array
+    size: int
     layout: Layout
     program: Callable[..., Any]
     state: Any
@@ -93,27 +99,32 @@ class _Batch:
         stop = min(start + self.chunk_sweeps, last_refresh if start < last_refresh else end)
         due = schedule.num_warmup + (self.num_kept + 1) * schedule.thin
         bounds = np.array([start, stop, due, schedule.thin], np.int32)
-        self.state, *results = self.program(self.state, key, self.numbers, data, bounds)
+        self.state, *results = self.program(data, self.state, key, self.numbers, bounds)
         cursor: Cursor = jax.device_get(results[0])
         self.sweep, self.overflowed = int(cursor.sweep), not cursor.fits
         self._snap(last_refresh)
         if cursor.num_kept:
             self.num_kept += int(cursor.num_kept)
-            self.pieces.append(self._split_by_chain(jax.device_get(results[1]), cursor.num_kept))
+            records = self.placement.fetch(results[1])
+            self.pieces.append(self._split_by_chain(records, cursor.num_kept))
         pace = max(self.sweep - start, 1) / (time.perf_counter() - began)
-        self.chunk_sweeps = int(np.clip(pace * CHUNK_SECONDS, 1, end))
-        return (self.sweep - start) * self.numbers.size
+        self.chunk_sweeps = self.placement.hosts.first(int(np.clip(pace * CHUNK_SECONDS, 1, end)))
+        return (self.sweep - start) * self.size
 
     def _snap(self, sweep: int) -> None:
         if self.wants_snapshot and self.sweep == sweep and self.snapshot is None:
-            self.snapshot = Snapshot.of_chains(sweep, self.state, self.numbers.shape)
+            self.snapshot = Snapshot.of_chains(sweep, self.state, self._fetch_states)
+
+    def _fetch_states(self, states: Any) -> Any:
+        chains = slice(self.size) if self.numbers.ndim else np.newaxis
+        return jax.tree.map(lambda array: array[chains], self.placement.fetch(states))
 
     def _split_by_chain(self, records: Any, count: Any) -> list[Any]:
         def of_chain(index: tuple[int, ...]) -> Any:
             mine = jax.tree.map(lambda leaf: leaf[(slice(count), *index)], records)
             return jax.tree.map(_compact, mine, is_leaf=lambda x: isinstance(x, PackedForest))
 
-        return [of_chain(index) for index in np.ndindex(self.numbers.shape)]
+        return [of_chain(index) for index in np.ndindex(self.numbers.shape)][: self.size]
 
 
 def _compact(record: PackedForest | np.ndarray) -> ForestDraws | np.ndarray:
@@ -124,26 +135,39 @@ class Chains:
     """The chains of `sampler` on `data`, compiled, which can be run in stages."""
 
     def __init__(
-        self, sampler: Sampler, key: Array, data: Any, num_chains: int, *, vectorised: bool
+        self, sampler: Sampler, key: Array, data: Any, num_chains: int, placement: Placement
     ) -> None:
-        self.sampler, self.key, self.data = sampler, key, data
-        numbers = np.arange(num_chains, dtype=np.int32)
-        self.groups = [numbers] if vectorised else [np.asarray(number) for number in numbers]
+        self.sampler, self.placement, self.num_chains = sampler, placement, num_chains
+        self.key, self.data = placement.put((key, data))
+        spare = -num_chains % placement.mesh.shape[CHAINS]
+        numbers = np.arange(num_chains + spare, dtype=np.int32).clip(max=num_chains - 1)
+        self.groups = [numbers] if placement.vectorised else list(map(np.asarray, numbers))
         self.num_threads = min(len(self.groups), joblib.cpu_count())
-        self.layout = Layout(vectorised, cores_are_busy=2 * self.num_threads > joblib.cpu_count())
+        cores_are_busy = 2 * self.num_threads > joblib.cpu_count()
+        mesh = placement.mesh if placement.is_sharded else None
+        self.layout = Layout(placement.vectorised, cores_are_busy, mesh=mesh)
         self.program = self._compile(self.layout)
 
-    def _compile(self, layout: Layout) -> Callable[..., Any]:
-        return compile_chunk(self.sampler, layout, self.key, self.groups[0], self.data)
+    def _compile(self, layout: Layout) -> Any:
+        numbers = self.placement.put_chains(self.groups[0])
+        return compile_chunk(self.sampler, layout, self.key, numbers, self.data)
+
+    def record_shapes(self) -> Any:
+        """Give the shape of each array that is recorded of one draw."""
+        records, skipped = self.program.out_info[2], 1 + self.layout.vectorised
+        return jax.tree.map(lambda array: array.shape[skipped:], records)
 
     def _start(self, group: np.ndarray, snapshot: Snapshot | None, num_kept: int) -> _Batch:
-        arguments = self.sampler.init, self.key, group, self.data
+        placement, numbers = self.placement, self.placement.put_chains(group)
+        arguments = self.sampler.init, self.layout.mesh, self.data, self.key, numbers
         if snapshot is None:
             state, sweep = start_chains(*arguments), 0
         else:
             like = start_chains.eval_shape(*arguments)
-            state, sweep = snapshot.take(group.ravel()).restore(like, self.data), snapshot.sweep
-        return _Batch(group, self.layout, self.program, state, sweep, num_kept)
+            state = placement.put_chains(snapshot.take(group.ravel()).restore(like, group.shape))
+            state, sweep = refit(self.layout.mesh, self.data, state), snapshot.sweep
+        size = min(group.size, self.num_chains)
+        return _Batch(placement, numbers, size, self.layout, self.program, state, sweep, num_kept)
 
     def run(
         self,
@@ -215,8 +239,7 @@ def run_sampler(
     key: Array,
     data: Any,
     schedule: Schedule,
-    *,
-    vectorised: bool,
+    placement: Placement,
     progress: bool = False,
 ) -> Any:
     """Run `sampler` on `data`, and give its records with the structure of `sampler.record`.
@@ -224,6 +247,6 @@ def run_sampler(
     Arrays come back with shape `(chain, draw, ...)`, and each forest as one `ForestDraws`,
     chain after chain.
     """
-    chains = Chains(sampler, key, data, schedule.num_chains, vectorised=vectorised)
+    chains = Chains(sampler, key, data, schedule.num_chains, placement)
     with progress_bar(schedule.num_chains * schedule.num_sweeps, progress) as bar:
         return chains.run_once(schedule, bar)

@@ -14,7 +14,7 @@ MOST_ROWS = 2**16  # Past this a fit outlasts its compiling, and spare columns o
 
 
 def pad_columns(model: Any) -> Any:
-    """Add columns with no cuts to the bins and priors in a pytree. The posterior is the same."""
+    """Add columns with no cuts to the host bins and priors in a pytree, which keep their law."""
 
     def is_part(part: Any) -> bool:
         return isinstance(part, Bins | ForestPrior)
@@ -31,16 +31,16 @@ def pad_columns(model: Any) -> Any:
 
 def _pad_bins(bins: Bins) -> Bins:
     # A leaf with no cut left may be visited through a spare column, which must show its rows.
-    codes = np.asarray(bins.codes)
+    codes = bins.codes
     codes = np.concatenate([codes, np.tile(codes[0] > 0, (-len(codes) % COLUMN_UNIT, 1))])
-    return Bins.create(codes, bins.num_rows, bins.accelerated)
+    return replace(bins, codes=codes)
 
 
 def _pad_prior(prior: ForestPrior) -> ForestPrior:
     size = -(-len(prior.num_cuts) // COLUMN_UNIT) * COLUMN_UNIT
 
-    def pad(array: jax.Array, filler: float = 0) -> jax.Array:
-        return jax.device_put(np.pad(array, (0, size - len(array)), constant_values=filler))
+    def pad(array: Any, filler: float = 0) -> Any:
+        return np.pad(array, (0, size - len(array)), constant_values=filler)
 
     return replace(
         prior,

@@ -12,6 +12,8 @@ from jax import Array
 
 from jaxbart.chains.draws import ForestDraws, to_recorded
 from jaxbart.chains.padding import COLUMN_UNIT
+from jaxbart.chains.placement import to_device
+from jaxbart.forest import bins as binning
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.recorded import RecordedForests
 
@@ -21,32 +23,33 @@ _sum_runs = jax.jit(RecordedForests.sum_runs, static_argnames="accelerated")
 class Predictor:
     """The mean and the draws of a sum of trees at any rows, in the units of the leaves.
 
-    Several runs of forests count as one, end to end.
+    Several runs of forests count as one, end to end. A block of draws is a JAX array on an
+    accelerator, so that it is summarised there, and a NumPy array on a CPU.
     """
 
-    def __init__(self, *forests: ForestDraws) -> None:
-        self.forests = forests
+    def __init__(self, *forests: ForestDraws, device: str | None = None) -> None:
+        self.forests, self.device = forests, device
 
-    def __reduce__(self) -> tuple[type, tuple[ForestDraws, ...]]:
+    def __getstate__(self) -> dict[str, Any]:
         """Leave out what is derived."""
-        return Predictor, self.forests
+        return {"forests": self.forests, "device": self.device}
 
     @cached_property
     def recorded(self) -> RecordedForests:
         """Every forest, on the device."""
-        return jax.device_put(to_recorded(*self.forests))
+        return to_device(to_recorded(*self.forests), self.device)
 
     @cached_property
     def recorded_mean(self) -> RecordedForests:
         """The mean of the forests, on the device."""
-        return jax.device_put(to_recorded(*self.forests).mean())
+        return to_device(to_recorded(*self.forests).mean(), self.device)
 
     def mean(self, bins: Bins) -> np.ndarray:
         """Give the mean over draws, of shape `(row,)`."""
         total = np.empty(bins.num_rows)
 
         def store(rows: slice, sums: Array) -> None:
-            total[rows] = np.asarray(sums).sum(axis=0, dtype=np.float64)[: len(total[rows])]
+            total[rows] = np.asarray(sums.sum(axis=0, dtype=float))[: len(total[rows])]
 
         _for_blocks(self.recorded_mean, bins, store)
         return total
@@ -88,16 +91,19 @@ class Predictor:
 
 
 def _for_blocks(
-    forests: RecordedForests, bins: Bins, function: Callable[[slice, Array], Any]
+    forests: RecordedForests, bins: Bins, function: Callable[[slice, Any], Any]
 ) -> list[Any]:
     """List `function(rows, sums)` for each block; `sums` is `(run, padded row)`."""
-    size, codes = forests.block_rows(bins.num_rows, bins.accelerated), np.asarray(bins.codes)
+    device, codes = forests.constants.device, np.asarray(bins.codes)
+    accelerated = binning.is_accelerator(device)
+    size = forests.block_rows(bins.num_rows, accelerated)
 
     def run_block(start: int) -> Any:
         block = codes[:, start : start + size]
         block = np.pad(block, [(0, -len(block) % COLUMN_UNIT), (0, size - block.shape[1])])
-        sums = _sum_runs(forests, jax.device_put(block, bins.codes.device), bins.accelerated)
-        return function(slice(start, start + size), sums)
+        with jax.default_device(device):
+            sums = _sum_runs(forests, block, accelerated)
+            return function(slice(start, start + size), sums if accelerated else np.asarray(sums))
 
     pool = ThreadPoolExecutor(joblib.cpu_count())
     try:

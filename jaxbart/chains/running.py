@@ -1,6 +1,6 @@
 """Run many chains of any Gibbs step. This is the driver's public face."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,9 @@ from jax import Array
 from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.draws import ForestDraws, to_recorded
 from jaxbart.chains.driver import Schedule, run_sampler
+from jaxbart.chains.placement import Placement, to_device
 from jaxbart.chains.snapshots import map_trees
-from jaxbart.forest.bins import default_is_accelerator
+from jaxbart.forest.bins import ROWS
 from jaxbart.forest.trees import Forest
 
 
@@ -27,6 +28,8 @@ def run_chains(
     num_warmup: int = 1000,
     num_draws: int = 500,
     thin: int = 2,
+    device: Any = None,
+    shards: Mapping[str, int] | None = None,
     progress: bool = True,
 ) -> Any:
     """Run chains on all the cores of a CPU, or under `vmap` on an accelerator. Host code.
@@ -44,8 +47,8 @@ def run_chains(
     record : callable, optional
         `record(state, data)` gives the pytree to keep of a draw. By default it is the state, with
         each `ForestState` cut down to its forest.
-    num_chains, num_warmup, num_draws, thin, progress
-        As for `BARTRegressor`.
+    num_chains, num_warmup, num_draws, thin, device, shards, progress
+        As for `BARTRegressor`. Only chains can be sharded.
 
     Returns
     -------
@@ -63,19 +66,20 @@ def run_chains(
     (8, 30)
     """
     schedule = Schedule.create(num_chains, num_warmup, num_draws, thin)
-    sampler, data = Sampler(_Start(init, step), step, record or _forests_only), jax.device_put(data)
-    first = jax.eval_shape(lambda: sampler.record(init(key, data), data))
+    placement = Placement.create(device, shards)
+    if placement.mesh.shape[ROWS] > 1:
+        raise ValueError("run_chains cannot tell which data go by row, so it shards only chains.")
+    sampler = Sampler(_Start(init, step), step, record or _forests_only)
+    first = jax.eval_shape(lambda data: sampler.record(init(key, data), data), data)
     if not jax.tree.leaves(first):
         raise ValueError(f"There is nothing to keep of a draw: got {first!r}.")
-    kept = run_sampler(
-        sampler, key, data, schedule, vectorised=default_is_accelerator(), progress=progress
-    )
+    kept = run_sampler(sampler, key, data, schedule, placement, progress)
 
     def publish(like: Any, part: Any) -> Any:
         if not isinstance(part, ForestDraws):
             return part
         shape = schedule.num_chains, schedule.num_draws, *like.cut.shape[:-2]
-        return jax.device_put(to_recorded(part, shape=shape))
+        return to_device(to_recorded(part, shape=shape), device)
 
     return jax.tree.map(publish, first, kept, is_leaf=lambda part: isinstance(part, Forest))
 

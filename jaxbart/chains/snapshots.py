@@ -1,6 +1,6 @@
 """The states of chains on the host, in a form that is small and that holds nothing per row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from jaxbart.chains.draws import ForestDraws
-from jaxbart.forest.evaluation import evaluate
 from jaxbart.forest.sweep import ForestState
 from jaxbart.forest.trees import Forest
 
@@ -26,15 +25,12 @@ class Snapshot:
     forests: dict[str, ForestDraws]
 
     @classmethod
-    def of_chains(cls, sweep: int, states: Any, shape: tuple[int, ...]) -> "Snapshot":
-        """Copy the `states`, whose leading axes of chains have `shape`."""
-        arrays, forests, num_chains = {}, {}, int(np.prod(shape))
-        for name, part in _named_parts(states)[0]:
-            if isinstance(part, Forest):
-                forests[name] = ForestDraws.from_heaps(jax.device_get(part))
-            else:
-                arrays[name] = np.array(part).reshape(num_chains, *part.shape[len(shape) :])
-        return cls(sweep, num_chains, arrays, forests)
+    def of_chains(cls, sweep: int, states: Any, fetch: Callable[[Any], Any]) -> "Snapshot":
+        """Copy the `states` with `fetch`, which gives host arrays with a leading axis of chains."""
+        parts = fetch(dict(_named_parts(states)[0]))
+        forests = {k: ForestDraws.from_heaps(x) for k, x in parts.items() if isinstance(x, Forest)}
+        arrays = {k: np.array(x) for k, x in parts.items() if k not in forests}
+        return cls(sweep, len(jax.tree.leaves(parts)[0]), arrays, forests)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Snapshot"]) -> "Snapshot":
@@ -55,17 +51,19 @@ class Snapshot:
         }
         return Snapshot(self.sweep, len(chains), arrays, forests)
 
-    def restore(self, like: Any, data: Any) -> Any:
-        """Give states with the structure and shapes of `like`, and the fit at `data.bins`."""
-        named, structure = _named_parts(like)
-        parts = [
+    def restore(self, like: Any, shape: tuple[int, ...]) -> Any:
+        """Give states like `like` but with no fits, on the host, with chains of that `shape`."""
+
+        def resize(array: Any) -> Any:
+            return jax.ShapeDtypeStruct((*shape, *array.shape[len(shape) :]), array.dtype)
+
+        named, structure = _named_parts(jax.tree.map(resize, like))
+        return structure.unflatten(
             self.forests[name].to_heaps(part)
             if isinstance(part, Forest)
             else self.arrays[name].reshape(part.shape)
             for name, part in named
-        ]
-        states = jax.device_put(structure.unflatten(parts))
-        return map_trees(lambda x: replace(x, fit=evaluate(x.forest, data.bins)), states)
+        )
 
 
 def map_trees(function: Any, states: Any) -> Any:

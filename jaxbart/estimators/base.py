@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.driver import Schedule, run_sampler
 from jaxbart.chains.padding import pad_columns
+from jaxbart.chains.placement import Placement, find_device, name_device
 from jaxbart.estimators import export, files
 from jaxbart.estimators.diagnostics import Diagnostics, diagnose
 from jaxbart.estimators.inputs import check_seed
@@ -84,6 +85,10 @@ SHARED_PARAMETERS = """num_chains : int
         Ends the run early, with fewer draws, and if need be a shorter warm-up.
     checkpoint : path, optional
         A file that is written every minute or sooner. If it exists, `fit` goes on from it.
+    device : str or jax.Device, optional
+        Where to sample and predict, such as "cpu", "gpu" or "gpu:1"; by default where JAX would.
+    shards : dict, optional
+        Such as `{"chains": 2, "rows": 4}`, which samples on 8 devices. See `docs/scale.md`.
     progress : bool
         Whether a run that takes over two seconds shows a progress bar.
     random_state : int, Generator or RandomState, optional
@@ -108,6 +113,8 @@ PRIOR_SAMPLER = Sampler(
 class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     """An estimator whose `fit` samples forests. `SHARED_PARAMETERS` describes the fields."""
 
+    _spans_hosts: ClassVar[bool] = False  # Whether each process may pass its own rows.
+
     num_trees: int = 200
     num_chains: int = 8
     num_warmup: int | str = "auto"
@@ -131,8 +138,18 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     target_error: float | None = None
     max_seconds: float | None = None
     checkpoint: str | os.PathLike[str] | None = None
+    device: Any = None
+    shards: Mapping[str, int] | None = None
     progress: bool = True
     random_state: Any = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Keep a device by its name, since the object can be neither cloned nor pickled."""
+        super().__setattr__(name, name_device(value) if isinstance(value, jax.Device) else value)
+
+    @property
+    def _placement(self) -> Placement:
+        return Placement.create(self.device, self.shards)
 
     def _check_settings(self) -> None:
         """Check the settings that `ForestPrior` and `SplitNet` do not."""
@@ -153,6 +170,8 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         if not isinstance(self.checkpoint, str | os.PathLike | None):
             raise ValueError(f"checkpoint must be a path; got {self.checkpoint!r}.")
         check_seed(self.random_state)
+        if self._placement.hosts.count > 1 and not self._spans_hosts:
+            raise ValueError(f"{type(self).__name__} cannot shard rows over several processes.")
 
     def _check_storage(self, trees_per_draw: int, num_classes: int = 2) -> None:
         num_kept = self._schedule.num_kept
@@ -195,20 +214,24 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
             settings |= {"start": "roots", "checkpoint": None}
         elif self.warm_start and self.__sklearn_is_fitted__():
             earlier = Checkpoint(self._posterior.forests, self._run, self._posterior.others)
-        fingerprint = {"data": digest(schema, *data), "weighted": weighted}
-        return Job.create(settings, self._schedule, fingerprint, earlier)
+        placement = self._placement
+        digests, flags = zip(
+            *placement.hosts.gather((digest(schema, *data), weighted)), strict=True
+        )
+        fingerprint = {"data": " ".join(digests), "weighted": any(flags)}
+        return Job.create(settings, self._schedule, fingerprint, earlier, placement)
 
     def _draw_from_prior(
         self, job: Job, prior: ForestPrior, net: SplitNet, per_draw: int = 1
     ) -> ForestDraws:
-        bins, schedule = net.encode(np.empty((0, len(net.features)))), self._schedule
+        bins, schedule = net.bin(np.empty((0, len(net.features)))), self._schedule
         return run_sampler(
             PRIOR_SAMPLER,
             make_key(job.generator),
             pad_columns(_NoData(bins, prior)),
             replace(schedule, num_warmup=0, num_draws=schedule.num_draws * per_draw, thin=1),
-            vectorised=bins.accelerated,
-            progress=self.progress,
+            Placement.create(self.device),
+            self.progress,
         )
 
     def _encoder(self, schema: Schema, net: SplitNet) -> Encoder:
@@ -217,7 +240,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
 
     def _adopt(self, posterior: Fitted) -> Self:
         features = posterior.schema.features
-        self._posterior, self.split_net_ = posterior, posterior.net
+        self._posterior, self.split_net_ = replace(posterior, device=self.device), posterior.net
         self.n_features_in_ = len(features)
         self.__dict__.pop("feature_names_in_", None)
         if posterior.schema.is_named:
@@ -227,6 +250,8 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     @property
     def _fitted(self) -> Fitted:
         check_is_fitted(self)
+        if self._posterior.device != self.device:
+            self._posterior = replace(self._posterior, device=self.device)
         return self._posterior
 
     @property
@@ -240,7 +265,11 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
 
     def encode(self, X: Any) -> Bins:
         """Bin the rows of an array or a table, for the function that `to_jax` gives."""
-        return self._fitted.net.encode(self._read_rows(X))
+        with jax.default_device(find_device(self.device)):
+            return self._fitted.net.encode(self._read_rows(X))
+
+    def _bin(self, X: Any) -> Bins:
+        return self._fitted.net.bin(self._read_rows(X))
 
     def to_jax(self, *, draws: bool = False) -> Callable[[Any], jax.Array]:
         """Give the prediction as a pure JAX function, which is also a pytree.
@@ -298,7 +327,8 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         """
         run = self._run
         f = run.trace("f") if X is None else self._f(X)
-        report = diagnose(run, self._posterior.forests, f)
+        with jax.default_device(find_device(self.device)):
+            report = diagnose(run, self._posterior.forests, f)
         if show:
             print(report)
         return report

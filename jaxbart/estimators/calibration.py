@@ -8,6 +8,7 @@ from scipy import linalg, special
 
 from jaxbart.estimators.schema import Schema
 from jaxbart.forest.arguments import check_number
+from jaxbart.hosts import ALONE, Hosts
 from jaxbart.models.regression import LEAST_SIGMA, NoisePrior
 
 BLOCK_VALUES = 2**21  # Entries of X that the linear fit copies at a time.
@@ -29,15 +30,20 @@ class Units:
 
     @classmethod
     def create(
-        cls, y: np.ndarray, weights: np.ndarray, offset: float | None, sigma: float | None
+        cls,
+        y: np.ndarray,
+        weights: np.ndarray,
+        offset: float | None,
+        sigma: float | None,
+        hosts: Hosts = ALONE,
     ) -> "Units":
         """Take the range of `y` for the unit. A constant has none, and gets what scale there is."""
-        weight = float(weights.mean())
+        weight, first = hosts.mean(weights), hosts.first(y[0])
         if offset is None:
-            offset = y[0] + np.average(y - y[0], weights=weights / weight)
-        fallback = sigma / weight**0.5 if sigma else LEAST_SIGMA * (abs(y[0]) or 1)
-        spread = float(np.ptp(y) or abs(y[0] - offset) or fallback)
-        distance = abs(y[0] - offset) / spread
+            offset = first + hosts.mean(y - first, weights / weight)
+        fallback = sigma / weight**0.5 if sigma else LEAST_SIGMA * (abs(first) or 1)
+        spread = float(hosts.spread(y) or abs(first - offset) or fallback)
+        distance = abs(first - offset) / spread
         check_number("The distance from offset to y, in ranges of y,", distance, 0, 1e6, True)
         return cls(float(offset), spread, weight)
 
@@ -47,10 +53,10 @@ class Units:
         return self.spread * self.weight**0.5
 
     def of_traces(
-        self, weights: np.ndarray, fixed_sigma: float | None
+        self, weights: np.ndarray, fixed_sigma: float | None, hosts: Hosts = ALONE
     ) -> dict[str, tuple[float, float]]:
         """Give the shift and scale of each trace, given the `weights` that the sampler sees."""
-        constant = np.log(weights).sum() / 2 - len(weights) * np.log(self.spread)
+        constant = hosts.sum(np.log(weights).sum() / 2 - len(weights) * np.log(self.spread))
         return {
             "f": (self.offset, self.spread),
             "sigma": (fixed_sigma, 0) if fixed_sigma else (0, self.sigma),
@@ -88,7 +94,12 @@ def sample_noise_prior(
 
 
 def study_features(
-    X: np.ndarray, schema: Schema, y: np.ndarray, weights: np.ndarray, count: float | None = None
+    X: np.ndarray,
+    schema: Schema,
+    y: np.ndarray,
+    weights: np.ndarray,
+    count: float | None = None,
+    hosts: Hosts = ALONE,
 ) -> tuple[float, dict[int, np.ndarray]]:
     """Give a guess at sigma from a linear fit, and the level scores of each category.
 
@@ -96,19 +107,27 @@ def study_features(
     """
     sizes = {j: len(f.levels) for j, f in enumerate(schema.features) if f.kind == "category"}
     numeric = [j for j in range(X.shape[1]) if j not in sizes]
-    residuals, guess = linear_fit(X, numeric, y, weights, count)
-    return guess, {j: level_scores(X[:, j], n, residuals, weights, count) for j, n in sizes.items()}
+    residuals, guess = linear_fit(X, numeric, y, weights, count, hosts)
+    return guess, {
+        j: level_scores(X[:, j], n, residuals, weights, count, hosts) for j, n in sizes.items()
+    }
 
 
 def class_level_scores(
-    X: np.ndarray, schema: Schema, y: np.ndarray, weights: np.ndarray
+    X: np.ndarray,
+    schema: Schema,
+    y: np.ndarray,
+    weights: np.ndarray,
+    totals: np.ndarray,
+    hosts: Hosts,
 ) -> dict[int, np.ndarray]:
     """Give each category's `(order, level)` scores, from a linear fit of each common class."""
     if all(feature.kind != "category" for feature in schema.features):
         return {}
-    totals = np.bincount(y, weights)
     labels = np.argsort(-totals, stable=True)[:SCORED_CLASSES] if len(totals) > 2 else [1]
-    fits = [study_features(X, schema, 1.0 * (y == i), weights, totals.sum())[1] for i in labels]
+    fits = [
+        study_features(X, schema, 1.0 * (y == i), weights, totals.sum(), hosts)[1] for i in labels
+    ]
     return {j: np.array([scores[j] for scores in fits]) for j in fits[0]}
 
 
@@ -118,19 +137,22 @@ def linear_fit(
     y: np.ndarray,
     weights: np.ndarray,
     count: float | None = None,
+    hosts: Hosts = ALONE,
 ) -> tuple[np.ndarray, float]:
     """Regress `y` on `columns` of `X`, and give the residuals and their standard deviation.
 
     Missing and infinite values count as the column's mean. With too many columns for a fit,
     only the mean of `y` is taken out.
     """
-    residuals, freedom = y - np.average(y, weights=weights), (count or len(y)) - 1
+    residuals, freedom = y - hosts.mean(y, weights), (count or hosts.sum(len(y))) - 1
     finite = np.isfinite(X)
-    low, high = X.min(0, initial=np.inf, where=finite), X.max(0, initial=-np.inf, where=finite)
+    low = hosts.min(X.min(0, initial=np.inf, where=finite))
+    high = hosts.max(X.max(0, initial=-np.inf, where=finite))
     used = np.array([column for column in columns if high[column] > low[column]], int)
     if 0 < len(used) < freedom and len(used) <= LINEAR_FIT_LIMIT:
-        freedom -= _take_out_columns(X, used, low[used], high[used], residuals, weights)
-    return residuals, max(float(np.sqrt(weights @ residuals**2 / max(freedom, 1))), LEAST_SIGMA)
+        freedom -= _take_out_columns(X, used, low[used], high[used], residuals, weights, hosts)
+    variance = hosts.sum(weights @ residuals**2) / max(freedom, 1)
+    return residuals, max(float(np.sqrt(variance)), LEAST_SIGMA)
 
 
 def _take_out_columns(
@@ -140,6 +162,7 @@ def _take_out_columns(
     high: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
+    hosts: Hosts,
 ) -> int:
     """Subtract the weighted least-squares fit from the centred `y`; give the columns' rank."""
     size = max(BLOCK_VALUES // len(columns), 1)
@@ -149,14 +172,15 @@ def _take_out_columns(
         block = (X[rows, columns] / 2 - low / 2) / (high / 2 - low / 2) - centre
         return np.where(np.isfinite(block), block, 0)
 
-    present = sum(weights[rows] @ np.isfinite(X[rows, columns]) for rows in blocks)
-    centre = sum(weights[rows] @ design(rows, 0) for rows in blocks) / present
+    present = hosts.sum(sum(weights[rows] @ np.isfinite(X[rows, columns]) for rows in blocks))
+    centre = hosts.sum(sum(weights[rows] @ design(rows, 0) for rows in blocks)) / present
     gram, moments = np.zeros((len(columns), len(columns))), np.zeros(len(columns))
     for rows in blocks:
         root = np.sqrt(weights[rows])
         block = design(rows, centre) * root[:, None]
         gram += block.T @ block
         moments += (root * y[rows]) @ block
+    gram, moments = hosts.sum(gram), hosts.sum(moments)
 
     # A pivoted Cholesky factor stops at the columns that the others already span.
     norms, slopes = np.sqrt(np.diag(gram)), np.zeros(len(columns))
@@ -191,6 +215,7 @@ def level_scores(
     residuals: np.ndarray,
     weights: np.ndarray,
     count: float | None = None,
+    hosts: Hosts = ALONE,
 ) -> np.ndarray:
     """Give the shrunken mean residual of each level and then of missing values; 0 if in doubt.
 
@@ -199,14 +224,15 @@ def level_scores(
     than half the variance of its mean is signal. An identifier gets no scores.
     """
     cells = np.nan_to_num(levels, nan=num_levels).astype(int)
-    mass = np.bincount(cells, weights, num_levels + 1)
-    means = np.bincount(cells, weights * residuals, len(mass)) / np.where(mass > 0, mass, 1)
+    mass = hosts.sum(np.bincount(cells, weights, num_levels + 1))
+    means = hosts.sum(np.bincount(cells, weights * residuals, len(mass)))
+    means /= np.where(mass > 0, mass, 1)
     between_df = np.count_nonzero(mass) - 1
-    within_df = (count or len(cells)) - np.count_nonzero(mass)
+    within_df = (count or hosts.sum(len(cells))) - np.count_nonzero(mass)
     if min(between_df, within_df) <= 0:
         return np.zeros(len(mass))
     between = mass @ means**2 / between_df
-    within = max(weights @ (residuals - means[cells]) ** 2 / within_df, LEAST_SIGMA**2)
+    within = max(hosts.sum(weights @ (residuals - means[cells]) ** 2) / within_df, LEAST_SIGMA**2)
     if special.fdtrc(between_df, within_df, between / within) > LEVEL_TEST_SIZE:
         return np.zeros(len(mass))
     effect_variance = (between - within) * between_df / (mass.sum() - mass @ mass / mass.sum())

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -26,6 +25,7 @@ from jaxbart.estimators.causal_inputs import (
 from jaxbart.estimators.causal_posterior import CausalPosterior, Subjects, code, with_propensity
 from jaxbart.estimators.classifier import PROBIT_REACH
 from jaxbart.estimators.inputs import check_vector
+from jaxbart.estimators.jobs import Job
 from jaxbart.estimators.limits import check_memory
 from jaxbart.estimators.posterior import central_quantiles
 from jaxbart.estimators.propensity import Propensity
@@ -142,7 +142,7 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         orders = {j: np.array([by_outcome[j], by_treatment[j]]) for j in by_outcome}
         net, estimated = SplitNet.from_data(X, self.cutpoints, orders), None
         if propensity is None:
-            estimated, chances = self._estimate_propensity(schema, net, X, z)
+            estimated, chances = self._estimate_propensity(job, schema, net, X, z)
         cuts = place_cutpoints(chances, "auto")
         full_net = with_propensity(net, cuts)
         prior, effect_prior = self._priors(schema, full_net, outcome)
@@ -156,11 +156,11 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
             others = {"baseline": self._draw_from_prior(job, prior, full_net)}
             sigma = np.sqrt(sample_noise_prior(job.generator, noise, shape)) * outcome.units.sigma
         else:
-            bins = full_net.encode(np.column_stack([X, chances]))
+            bins = job.bin(full_net, np.column_stack([X, chances]))
             coding = bins.pad_on_host(code(z, chances), 1)
             head_start = np.int32(min(job.schedule.num_warmup // 3, MOST_HEAD_START))
             offset = None if outcome.probit_offset is None else np.float32(outcome.probit_offset)
-            numbers = jax.device_put((coding, np.float32(outcome.sd), head_start, offset))
+            numbers: Any = coding, np.float32(outcome.sd), head_start, offset
             model = Causal(
                 Regression.padded(bins, outcome.target, ones, prior, noise), effect_prior, *numbers
             )
@@ -175,15 +175,15 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         return self._adopt(CausalPosterior(schema, net, forests, *fields, state=run, others=others))
 
     def _estimate_propensity(
-        self, schema: Schema, net: SplitNet, X: np.ndarray, z: np.ndarray
+        self, job: Job, schema: Schema, net: SplitNet, X: np.ndarray, z: np.ndarray
     ) -> tuple[Propensity, np.ndarray]:
         dense = {"sparse": False, "concentration": None, "concentration_decay": 1.0}
         prior = self._forest_prior(
             schema, net, PROBIT_REACH, "gaussian", sample_scale=True, **dense
         )
-        bins = net.encode(X)
-        estimated = Propensity.fit(bins, prior, z, self.progress)
-        return estimated, estimated.predict(bins)
+        bins = job.bin(net, X)
+        estimated = Propensity.fit(bins, prior, z, job.placement, self.progress)
+        return estimated, estimated.predict(bins, self.device)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -231,7 +231,7 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         elif not (needs_baseline or posterior.is_binary):
             chances = np.zeros(len(matrix))  # The effect's forest never reads it.
         elif posterior.propensity:
-            chances = posterior.propensity.predict(posterior.net.encode(matrix))
+            chances = posterior.propensity.predict(posterior.net.bin(matrix), self.device)
         else:
             raise ValueError("The model was fitted with a propensity. Pass one here too.")
         return posterior.subjects(matrix, chances)

@@ -77,7 +77,7 @@ class CausalPosterior(Posterior):
     def subjects(self, matrix: np.ndarray, propensity: np.ndarray) -> Subjects:
         """Read the float64 matrix of new rows."""
         net = with_propensity(self.net, self.propensity_cuts)
-        return Subjects(net.encode(np.column_stack([matrix, propensity])), propensity)
+        return Subjects(net.bin(np.column_stack([matrix, propensity])), propensity)
 
     def _scores(self, sums: Array | np.ndarray, coding: np.ndarray) -> np.ndarray:
         effect, baseline = np.split(np.asarray(sums), 2)

@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.special import erfc
 from jax.tree_util import Partial
 
+from jaxbart.chains.prediction import Predictor
 from jaxbart.estimators.posterior import Posterior, central_quantiles
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.tails import log_below
@@ -31,6 +32,13 @@ def _probabilities(sums: Array, offsets: Array) -> Array:
 @jax.jit
 def _mean_probabilities(sums: Array, offsets: Array) -> Array:
     return jnp.mean(_probabilities(sums, offsets), axis=0)
+
+
+def mean_probabilities(predictor: Predictor, bins: Bins, offsets: np.ndarray) -> np.ndarray:
+    """Give the `(row, class)` posterior means."""
+    summary = partial(_mean_probabilities, offsets=offsets)
+    means = predictor.summarise(bins, max(len(offsets), 2), summary)
+    return (means / means.sum(axis=0)).T
 
 
 @jax.jit
@@ -66,15 +74,12 @@ class ClassPosterior(Posterior):
     def link(self) -> Partial:
         return Partial(_probabilities, offsets=self.offsets)
 
-    def _by_row(self, sums: Array) -> np.ndarray:
-        return np.asarray(_probabilities(sums, self.offsets))
+    def _by_row(self, sums: Array) -> Array:
+        return sums.__array_namespace__().asarray(_probabilities(sums, self.offsets))
 
     def mean(self, bins: Bins) -> np.ndarray:
         """Give the `(row, class)` posterior means."""
-        means = self.predictor.summarise(
-            bins, len(self.classes), lambda sums: _mean_probabilities(sums, self.offsets)
-        )
-        return (means / means.sum(axis=0)).T
+        return mean_probabilities(self.predictor, bins, self.offsets)
 
     def draws(self, bins: Bins) -> np.ndarray:
         """Give `(chain, draw, row, class)` draws."""

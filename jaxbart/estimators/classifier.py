@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
@@ -13,7 +12,8 @@ from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
 from jaxbart.estimators.calibration import class_level_scores
 from jaxbart.estimators.class_posterior import ClassPosterior
 from jaxbart.estimators.inputs import check_repeats, check_weights, refuse_rows
-from jaxbart.estimators.labels import check_labels
+from jaxbart.estimators.jobs import Job
+from jaxbart.estimators.labels import check_labels, number_labels
 from jaxbart.estimators.limits import check_table_size
 from jaxbart.estimators.pooling import pool_rows
 from jaxbart.estimators.schema import Schema
@@ -22,6 +22,7 @@ from jaxbart.forest.arguments import check_choice, check_number
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.splitnet import SplitNet
+from jaxbart.hosts import Hosts
 from jaxbart.models import classification as models
 
 PROBIT_REACH = 3.0
@@ -70,6 +71,8 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
     (200, 2, 2)
     """
 
+    _spans_hosts = True
+
     link: str = "auto"
     offset: ArrayLike | None = None
     k: float | None = None
@@ -92,23 +95,27 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         self
         """
         self._check_settings()
-        table = read_table(X)
-        y = check_labels(y, table.num_rows)
-        rows, weights = check_repeats(sample_weight, table.num_rows)
-        classes, y = np.unique(y[rows], return_inverse=True)
+        hosts = self._placement.hosts
+        with hosts.together():
+            table = read_table(X)
+            y = check_labels(y, table.num_rows)
+            rows, weights = check_repeats(sample_weight, table.num_rows)
+        classes, y = number_labels(y[rows], hosts)
         if len(classes) == 1:
             raise ValueError(
                 f"y has only one class, {classes.tolist()[0]!r}, among the rows with weight. "
                 "A classifier needs two or more."
             )
-        is_probit = self._choose_link(len(classes), weights) == "probit"
-        offsets = self._offsets(np.bincount(y, weights), is_probit)
+        is_probit = self._choose_link(len(classes), weights, hosts) == "probit"
+        totals = hosts.sum(np.bincount(y, weights, len(classes)))
+        offsets = self._offsets(totals, is_probit)
         num_trees = int(self.num_trees) if is_probit else -(-int(self.num_trees) // 2)
         self._check_storage(num_trees * len(offsets), len(classes))
 
-        schema, X = Schema.learn(table, rows)
+        schema, X = Schema.learn(table, rows, hosts=hosts)
         job = self._plan(schema, X, y, weights, weighted=sample_weight is not None)
-        net = SplitNet.from_data(X, self.cutpoints, class_level_scores(X, schema, y, weights))
+        scores = class_level_scores(X, schema, y, weights, totals, hosts)
+        net = SplitNet.from_data(X, self.cutpoints, scores, hosts)
         reach, leaves = (
             (PROBIT_REACH, "gaussian") if is_probit else (LOGIT_REACH / 2**0.5, "log-gamma")
         )
@@ -117,19 +124,19 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
             forests, run = self._draw_from_prior(job, prior, net, len(offsets)), None
         else:
             amounts = (weights * (y == label) for label in range(len(classes)))
-            bins, counts = pool_rows(net.encode(X), *amounts)
-            model = (_probit if is_probit else _logit)(bins, prior, counts, offsets)
+            bins, counts = pool_rows(net.bin(X), *amounts)
+            model = (_probit if is_probit else _logit)(job, bins, prior, counts, offsets)
             gibbs = models.PROBIT if is_probit else models.LOGIT
-            live = np.flatnonzero(np.asarray(model.bins.codes)[0])
+            live = np.flatnonzero(model.bins.is_data)
             done = job.sample(gibbs, model, live, self._encoder(schema, net))
             forests, run = done.forests, done.run
         return self._adopt(
             ClassPosterior(schema, net, forests, classes, offsets, int(self.num_chains), state=run)
         )
 
-    def _choose_link(self, num_classes: int, weights: np.ndarray) -> str:
+    def _choose_link(self, num_classes: int, weights: np.ndarray, hosts: Hosts) -> str:
         check_choice("link", self.link, ("auto", "probit", "logit"))
-        is_whole = np.array_equal(weights, weights.round())
+        is_whole = all(hosts.gather(np.array_equal(weights, weights.round())))
         if self.link == "probit" and (num_classes > 2 or not is_whole):
             cause = f"y has {num_classes} classes" if is_whole else "sample_weight has fractions"
             raise ValueError(
@@ -137,7 +144,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
             )
         if self.link != "auto":
             return self.link
-        suits_probit = num_classes == 2 and is_whole and weights.mean() <= MOST_REPEATS
+        suits_probit = num_classes == 2 and is_whole and hosts.mean(weights) <= MOST_REPEATS
         return "probit" if suits_probit else "logit"
 
     def _offsets(self, totals: np.ndarray, is_probit: bool) -> np.ndarray:
@@ -163,7 +170,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give the `(row, class)` posterior mean probabilities, in the order of `classes_`."""
-        return self._fitted.mean(self.encode(X))
+        return self._fitted.mean(self._bin(X))
 
     def predict(self, X: Any) -> np.ndarray:
         """Give the most probable label of each row."""
@@ -171,7 +178,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
 
     def predict_draws(self, X: Any) -> np.ndarray:
         """Give `(chain, draw, row, class)` draws of the probabilities."""
-        return self._fitted.draws(self.encode(X))
+        return self._fitted.draws(self._bin(X))
 
     def _f(self, X: Any) -> np.ndarray:
         draws = self.predict_draws(X)
@@ -181,7 +188,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> np.ndarray:
         """Give the `(chain, draw, row)` log probability of each label, times its weight."""
-        bins = self.encode(X)
+        bins = self._bin(X)
         y, weights = check_labels(y, bins.num_rows), check_weights(sample_weight, bins.num_rows)
         known = {label: index for index, label in enumerate(self.classes_.tolist())}
         labels = np.array([known.get(label, -1) for label in y.tolist()])
@@ -193,21 +200,23 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Give `(row, class, 2)` central intervals, each of which has probability `level`."""
         check_number("level", level, 0, 1)
-        return self._fitted.interval(self.encode(X), level)
+        return self._fitted.interval(self._bin(X), level)
 
 
 def _probit(
-    bins: Bins, prior: ForestPrior, counts: np.ndarray, offsets: np.ndarray
+    job: Job, bins: Bins, prior: ForestPrior, counts: np.ndarray, offsets: np.ndarray
 ) -> models.Probit:
-    check_table_size(int(counts.sum()), len(bins.codes))
+    with job.placement.hosts.together():
+        check_table_size(int(counts.sum()), len(bins.codes))
     labels, rows = np.divmod(
         np.repeat(np.arange(counts.size), np.int64(counts).flat), bins.num_rows
     )
-    bins = bins.take(rows)
-    signs = bins.pad_on_host(2 * labels - 1)
-    return models.Probit(*jax.device_put((bins.with_padding(), prior, signs, offsets[0])))
+    bins = job.placement.widen(bins.take(rows))
+    return models.Probit(bins.with_padding(), prior, bins.pad_on_host(2 * labels - 1), offsets[0])
 
 
-def _logit(bins: Bins, prior: ForestPrior, counts: np.ndarray, offsets: np.ndarray) -> models.Logit:
-    fields = bins.with_padding(), prior, bins.pad_on_host(counts), offsets
-    return models.Logit(*jax.device_put(fields))
+def _logit(
+    job: Job, bins: Bins, prior: ForestPrior, counts: np.ndarray, offsets: Any
+) -> models.Logit:
+    bins = job.placement.widen(bins)
+    return models.Logit(bins.with_padding(), prior, bins.pad_on_host(counts), offsets)

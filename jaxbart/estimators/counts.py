@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
@@ -62,6 +61,8 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
     array([3.])
     """
 
+    _spans_hosts = True
+
     family: str = "negative-binomial"
     k: float | None = None
     offset: float | None = None
@@ -85,23 +86,25 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
         self._check_settings()
         if self.offset is not None:
             check_number("offset", self.offset, -700, 700)
-        table, (gibbs, signs) = read_table(X), FAMILIES[self.family]
-        y, amounts = _check_counts(y, table.num_rows), _check_exposure(exposure, table.num_rows)
-        refuse_rows("y is positive with no exposure", (y > 0) & (amounts == 0))
-        if not amounts.any():
-            raise ValueError("exposure is zero for all rows, so there is nothing to fit.")
+        hosts, (gibbs, signs) = self._placement.hosts, FAMILIES[self.family]
+        with hosts.together():
+            table = read_table(X)
+            y, amounts = _check_counts(y, table.num_rows), _check_exposure(exposure, table.num_rows)
+            refuse_rows("y is positive with no exposure", (y > 0) & (amounts == 0))
+            if not amounts.any():
+                raise ValueError("exposure is zero for all rows, so there is nothing to fit.")
         rows = slice(None) if amounts.all() else amounts > 0
-        (schema, X), y, amounts = Schema.learn(table, rows), y[rows], amounts[rows]
+        (schema, X), y, amounts = Schema.learn(table, rows, hosts=hosts), y[rows], amounts[rows]
         job = self._plan(schema, X, y, amounts, weighted=False)
 
-        rate = max(y.sum(), 0.5) / amounts.sum()
+        rate = max(hosts.sum(y.sum()), 0.5) / hosts.sum(amounts.sum())
         offset = float(np.log(rate) if self.offset is None else self.offset)
         log_exposure = offset + np.log(amounts)
-        check_number("The log of the largest prior mean", log_exposure.max(), -40, 40)
+        check_number("The log of the largest prior mean", hosts.max(log_exposure.max()), -40, 40)
         excess = np.log((y + 1) / (rate * amounts + 1))  # The ones temper rows that say little.
-        categories = study_features(X, schema, excess, np.ones(len(y)))[1]
-        net = SplitNet.from_data(X, self.cutpoints, categories)
-        reach, num_trees = max(np.ptp(excess), 1) / 2, -(-int(self.num_trees) // len(signs))
+        categories = study_features(X, schema, excess, np.ones(len(y)), hosts=hosts)[1]
+        net = SplitNet.from_data(X, self.cutpoints, categories, hosts)
+        reach, num_trees = max(hosts.spread(excess), 1) / 2, -(-int(self.num_trees) // len(signs))
         prior = self._forest_prior(
             schema, net, reach / len(signs) ** 0.5, "log-gamma", num_trees=num_trees
         )
@@ -111,20 +114,24 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
                 *DISPERSION_PRIOR, (self.num_chains, self.num_draws)
             )
         else:
-            bins = net.encode(X)
+            bins = job.bin(net, X)
             data = bins.pad_on_host(y), bins.pad_on_host(log_exposure, -np.inf)
             model = Counts(
-                bins.with_padding(),
-                prior,
-                *jax.device_put((*data, np.array(DISPERSION_PRIOR, np.float32))),
+                bins.with_padding(), prior, *data, np.array(DISPERSION_PRIOR, np.float32)
             )
-            units = {"f": (offset, 1), "log_likelihood": (stats.poisson.logpmf(y, y).sum(), 1)}
+            saturated = hosts.sum(stats.poisson.logpmf(y, y).sum())
+            units = {"f": (offset, 1), "log_likelihood": (saturated, 1)}
             done = job.sample(gibbs, model, np.arange(len(y)), self._encoder(schema, net), units)
             forests, run = done.forests, done.run
             dispersion = run.trace("dispersion") if len(signs) > 1 else np.empty(run.shape)
         if len(signs) == 1:
             dispersion[:] = np.inf
-        fields = offset, np.array(signs, np.float32), dispersion, exposure is not None
+        fields = (
+            offset,
+            np.array(signs, np.float32),
+            dispersion,
+            any(hosts.gather(exposure is not None)),
+        )
         return self._adopt(CountPosterior(schema, net, forests, *fields, state=run))
 
     def _adopt(self, posterior: CountPosterior) -> Self:
@@ -134,7 +141,7 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
     def _new_rows(self, X: Any, exposure: ArrayLike | None) -> tuple[Bins, np.ndarray]:
         if self._fitted.has_exposure and exposure is None:
             raise ValueError("The model was fitted with an exposure. Pass one, or 1 for the rate.")
-        bins = self.encode(X)
+        bins = self._bin(X)
         return bins, _check_exposure(exposure, bins.num_rows)
 
     def predict(self, X: Any, *, exposure: ArrayLike | None = None) -> np.ndarray:

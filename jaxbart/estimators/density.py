@@ -106,15 +106,16 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         if self.prior_only:
             forests, run = self._draw_from_prior(job, prior, net), None
         else:
-            model = integrator.model(job.generator, prior, X, weights)
+            model = integrator.model(job, prior, X, weights)
             units = {"log_likelihood": (weights @ domain.log_flat_density(X), 1)}
-            observed, encode = np.flatnonzero(np.asarray(model.counts)), self._encoder(schema, net)
+            observed, encode = np.flatnonzero(model.counts), self._encoder(schema, net)
             done = job.sample(density.DENSITY, model, observed, encode, units)
             forests, run = done.forests, done.run
 
         log_integrals, error = np.zeros(0), np.nan
         if len(forests):
-            log_integrals, error = integrator.log_integrals(job.generator, Predictor(forests))
+            predictor = Predictor(forests, device=self.device)
+            log_integrals, error = integrator.log_integrals(job.generator, predictor)
             if proposal and run:
                 expected_count = np.exp(np.median(run.trace("log_rate").ravel() + log_integrals))
                 _warn_of_missed_mass(weights.sum(), expected_count, num_nodes)

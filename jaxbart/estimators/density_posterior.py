@@ -42,17 +42,17 @@ class DensityPosterior(Posterior):
     def link(self) -> Partial:
         return Partial(_ratios, self.log_integrals.reshape(-1, 1))
 
-    def _log_ratios(self, sums: Array) -> np.ndarray:
+    def _log_ratios(self, sums: Array) -> Array:
         """Give the `(draw, row)` logs of the densities over the flat one."""
-        return np.asarray(sums) - self.log_integrals.astype(np.float32).reshape(-1, 1)
+        return sums - self.log_integrals.astype(np.float32).reshape(-1, 1)
 
     def _log_mean_ratio(self, X: np.ndarray) -> np.ndarray:
         def summary(sums: Array) -> np.ndarray:
-            logs = self._log_ratios(sums)
+            logs, xp = self._log_ratios(sums), sums.__array_namespace__()
             peak = logs.max(axis=0, keepdims=True)
-            return peak + np.log(np.exp(logs - peak).mean(axis=0, dtype=np.float64))
+            return peak + xp.log(xp.exp(logs - peak).mean(axis=0, dtype=float))
 
-        return self.predictor.summarise(self.net.encode(X), 1, summary)[0]
+        return self.predictor.summarise(self.net.bin(X), 1, summary)[0]
 
     def log_mean(self, X: np.ndarray) -> np.ndarray:
         """Give the `(row,)` logs of the posterior mean density."""
@@ -60,7 +60,7 @@ class DensityPosterior(Posterior):
 
     def log_ratios(self, X: np.ndarray) -> np.ndarray:
         """Give `(chain, draw, row)` logs of the density over the flat one."""
-        return self._all_draws(self.net.encode(X), 1, self._log_ratios)[:, :, 0]
+        return self._all_draws(self.net.bin(X), 1, self._log_ratios)[:, :, 0]
 
     def log_draws(self, X: np.ndarray) -> np.ndarray:
         """Give `(chain, draw, row)` logs of the density."""
@@ -71,7 +71,7 @@ class DensityPosterior(Posterior):
     def interval(self, X: np.ndarray, level: float) -> np.ndarray:
         """Give `(row, 2)` intervals for the density."""
         logs = self.predictor.summarise(
-            self.net.encode(X), 2, lambda sums: central_quantiles(self._log_ratios(sums), level)
+            self.net.bin(X), 2, lambda sums: central_quantiles(self._log_ratios(sums), level)
         )
         return np.exp(logs + self.domain.log_flat_density(X)).T
 

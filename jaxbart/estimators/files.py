@@ -22,6 +22,8 @@ from jaxbart.estimators.schema import Feature, Schema
 from jaxbart.forest.splitnet import FeatureNet, SplitNet
 
 FORMAT, VERSION = "jaxbart", 1
+# A file from elsewhere must not choose what a later fit runs, where it runs or where it writes.
+LOCAL = {"record", "checkpoint", "device", "shards"}
 
 Content = TypeVar("Content", bound=Posterior | Checkpoint)
 
@@ -62,7 +64,8 @@ def _list_parts(whole: Any, name: str, kind: Any = None) -> Iterator[tuple[str, 
     elif is_dataclass(whole):
         for field in fields(whole):
             path = f"{name}/{field.name}".lstrip("/")
-            yield from _list_parts(getattr(whole, field.name), path, field.type)
+            if field.metadata.get("saved", True):
+                yield from _list_parts(getattr(whole, field.name), path, field.type)
     elif _holds_parts(kind):
         yield name, list(whole)
         for index, part in enumerate(whole.values()):
@@ -83,8 +86,7 @@ def plain_settings(settings: dict[str, Any]) -> dict[str, Any]:
         settings["random_state"] = None  # It has moved on, and would not repeat the fit.
     if isinstance(settings.get("start"), Run):
         settings["start"] = "fork"
-    # A file from elsewhere must not choose where a later fit writes.
-    return _plain({k: x for k, x in settings.items() if k not in ("record", "checkpoint")})
+    return _plain({k: x for k, x in settings.items() if k not in LOCAL})
 
 
 def _plain(value: Any) -> Any:

@@ -20,11 +20,12 @@ class HeteroscedasticPosterior(RegressionPosterior):
     estimator = "BARTHeteroscedastic"
 
     def _sds(self, sums: Array, scale: np.ndarray, *extras: np.ndarray) -> np.ndarray:
-        return super()._sds(sums, scale) * np.exp(np.asarray(sums)[self.sigma.size :] / -2)
+        xp = sums.__array_namespace__()
+        return xp.exp(sums[self.sigma.size :] / -2) * super()._sds(sums, scale)
 
     def noise_draws(self, matrix: np.ndarray) -> np.ndarray:
         """Give `(chain, draw, row)` draws of the noise's standard deviation."""
-        bins, scale = self.net.encode(matrix), np.array([self.spread])
+        bins, scale = self.net.bin(matrix), np.array([self.spread])
         return self._all_draws(bins, 1, lambda sums: self._sds(sums, scale), joint=True)[:, :, 0]
 
 

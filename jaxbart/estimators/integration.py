@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 from scipy import special
 
 from jaxbart.chains.prediction import Predictor
 from jaxbart.estimators.domain import Domain
+from jaxbart.estimators.jobs import Job
 from jaxbart.estimators.pooling import pool_rows
 from jaxbart.estimators.quadrature import Proposal, all_cells
 from jaxbart.forest.prior import ForestPrior
@@ -32,25 +32,24 @@ class Integrator:
             return all_cells(self.domain.volumes)
         return self.proposal.nodes(rng, self.domain.volumes, self.num_nodes)
 
-    def model(
-        self, rng: np.random.Generator, prior: ForestPrior, X: np.ndarray, weights: np.ndarray
-    ) -> Density:
+    def model(self, job: Job, prior: ForestPrior, X: np.ndarray, weights: np.ndarray) -> Density:
         """Join the observations `X` to the nodes."""
-        cells, volumes = self.nodes(rng)
-        bins = self.net.encode(np.vstack([X, self.domain.points(cells)]))
+        cells, volumes = self.nodes(job.generator)
+        bins = job.bin(self.net, np.vstack([X, self.domain.points(cells)]))
         counts = np.pad(weights, (0, len(cells)))
         points: np.ndarray | np.floating | None = None
         if self.proposal is None:
             bins, (counts, volumes) = pool_rows(bins, counts, np.pad(volumes, (len(X), 0)))
+            bins = job.placement.widen(bins)
         else:
-            places = self.domain.cells(X), rng.random(X.shape)
+            places = self.domain.cells(X), job.generator.random(X.shape)
             at_rows = np.exp(-self.proposal.log_density(self.domain.volumes, *places)) / len(cells)
             volumes = np.concatenate([at_rows, volumes])
             points = np.float32(1)
             if np.any(weights != 1):
                 points = bins.pad_on_host(np.append(weights, np.ones(len(cells))), 1)
         rows = bins.pad_on_host(counts), bins.pad_on_host(np.log(volumes), -np.inf), points
-        return Density(*jax.device_put((bins.with_padding(), prior, *rows)))
+        return Density(bins.with_padding(), prior, *rows)
 
     def log_integrals(
         self, rng: np.random.Generator, predictor: Predictor
@@ -59,7 +58,7 @@ class Integrator:
         checks = []
         for _ in range(NUM_CHECKS if self.proposal else 1):
             cells, volumes = self.nodes(rng)
-            bins = self.net.encode(self.domain.points(cells))
+            bins = self.net.bin(self.domain.points(cells))
             checks.append(predictor.log_integrals(bins, volumes))
         logs = special.logsumexp(checks, axis=0, b=1 / len(checks))
         masses = np.exp(checks - logs).mean(axis=1)

@@ -15,6 +15,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxbart.chains.driver import Chains, Schedule
+from jaxbart.chains.placement import Placement
 from jaxbart.chains.snapshots import Snapshot
 from jaxbart.estimators import files
 from jaxbart.estimators.inputs import check_seed
@@ -22,6 +23,9 @@ from jaxbart.estimators.recording import STARTS, Data, Encoder, make_sampler
 from jaxbart.estimators.runs import MISLEADING_ERROR, Checkpoint, Run
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.stages import Stages
+from jaxbart.forest.bins import Bins
+from jaxbart.forest.splitnet import SplitNet
+from jaxbart.hosts import Hosts
 from jaxbart.models.gibbs import Gibbs
 
 # Settings that may change when a run goes on, and those that only a fork may change besides.
@@ -54,6 +58,7 @@ class Job:
     generator: np.random.Generator
     earlier: Checkpoint | None
     deadline: float
+    placement: Placement
 
     @classmethod
     def create(
@@ -62,21 +67,26 @@ class Job:
         schedule: Schedule,
         fingerprint: dict[str, Any],
         earlier: Checkpoint | None,
+        placement: Placement,
     ) -> "Job":
         """Check that `earlier`, a checkpoint and a forked run came from the same data."""
-        deadline = time.monotonic() + (settings["max_seconds"] or math.inf)
+        hosts = placement.hosts
+        deadline = _clock(hosts) + (settings["max_seconds"] or math.inf)
         recipe = {k: x for k, x in files.plain_settings(settings).items() if k not in FREE}
         recipe |= fingerprint
         start, path = settings["start"], settings["checkpoint"]
+        _check_hosts_agree(hosts, settings)
         if earlier:
             earlier = _prepare_to_go_on(earlier, recipe, schedule, "The earlier fit", "warm_start")
-        if path is not None and os.path.exists(path) and os.path.getsize(path):
-            saved = files.read(path, [Checkpoint])[1]
+        with hosts.together():
+            is_saved = not hosts.index and path and os.path.exists(path) and os.path.getsize(path)
+            saved = files.read(path, [Checkpoint])[1] if is_saved else None
+        if saved := hosts.first(saved):
             saved = _prepare_to_go_on(saved, recipe, schedule, f"The file {path}", "checkpoint")
             if not earlier or saved.run.snapshot.sweep > earlier.run.snapshot.sweep:
                 earlier = saved
 
-        seed = check_seed(settings["random_state"]).integers(2**32, size=4)
+        seed = hosts.first(check_seed(settings["random_state"]).integers(2**32, size=4))
         if earlier:
             seed = np.array(earlier.run.seed)
         elif isinstance(start, Run):
@@ -88,7 +98,13 @@ class Job:
                 'For new chains, call its fork(), or set start="roots".'
             )
         generator = np.random.default_rng(seed)
-        return cls(settings, schedule, recipe, seed.tolist(), generator, earlier, deadline)
+        return cls(
+            settings, schedule, recipe, seed.tolist(), generator, earlier, deadline, placement
+        )
+
+    def bin(self, net: SplitNet, X: np.ndarray) -> Bins:
+        """Bin the training rows on the host, padded to suit the devices."""
+        return self.placement.widen(net.bin(X))
 
     def sample(
         self,
@@ -118,25 +134,46 @@ class Job:
 
         record, keep_forests = settings["record"], bool(settings["keep_forests"])
         sampler = make_sampler(gibbs, start, keep_forests, record, units, encode)
-        data, key = Data.create(model, rows), make_key(self.generator)
+        hosts = self.placement.hosts
+        data, key = Data.create(model, rows, hosts), make_key(self.generator)
+        chains = Chains(sampler, key, data, num_chains, self.placement)
         if self.earlier and self.earlier.run.traces:
-            state = jax.eval_shape(sampler.init, key, data)
-            _check_records(self.earlier.run, jax.eval_shape(sampler.record, state, data)[2])
+            _check_records(self.earlier.run, chains.record_shapes()[2])
 
         def make_run(schedule: Schedule, traces: Any, records: Any, states: Snapshot) -> Run:
             lengths = schedule.num_warmup, schedule.thin
             return Run(self.recipe, self.seed, num_groups, *lengths, units, traces, records, states)
 
-        path = settings["checkpoint"]
-        save = None if path is None else partial(files.write, path, {})
-        stages = Stages(settings["target_error"], self.deadline, save, settings["progress"])
-        chains = Chains(sampler, key, data, num_chains, vectorised=data.bins.accelerated)
+        def save(done: Checkpoint) -> None:
+            with hosts.together():
+                if not hosts.index:
+                    files.write(settings["checkpoint"], {}, done)
+
+        stages = Stages(
+            settings["target_error"],
+            self.deadline,
+            None if settings["checkpoint"] is None else save,
+            settings["progress"] and not hosts.index,
+            partial(_clock, hosts),
+        )
         done = stages.run(chains, self.schedule, make_run, snapshot, self.earlier)
         if done.run.num_warmup < self.schedule.num_warmup:
             message = f"max_seconds cut the warm-up to {done.run.num_warmup:,} sweeps."
             warnings.warn(message, ConvergenceWarning, stacklevel=3 + depth)
         _warn_of_error(done.run, settings["target_error"], depth)
         return done
+
+
+def _clock(hosts: Hosts) -> float:
+    return hosts.first(time.monotonic())
+
+
+def _check_hosts_agree(hosts: Hosts, settings: dict[str, Any]) -> None:
+    mine = files.plain_settings(settings) | {"checkpoint": settings["checkpoint"] is not None}
+    first, *others = hosts.gather(mine)
+    for other in others:
+        if differences := _differences(first, other, {"progress", "random_state"}):
+            raise ValueError(f"All processes need the same settings; the first has {differences}.")
 
 
 def digest(schema: Schema, *arrays: np.ndarray) -> str:
@@ -185,9 +222,9 @@ def _check_fork(parent: Run, recipe: dict[str, Any], schedule: Schedule) -> None
         raise ValueError(f"num_chains of a fork must be a multiple of {parent.shape[0]}.")
 
 
-def _check_records(run: Run, shapes: dict[str, Any]) -> None:
+def _check_records(run: Run, new: dict[str, Any]) -> None:
     old = {name: array.shape[2:] for name, array in run.records.items()}
-    if old != (new := {name: array.shape for name, array in shapes.items()}):
+    if old != new:
         raise ValueError(
             f"The run so far recorded the names and shapes {old}, and record now gives {new}. "
             "Set record to the same function; a file does not hold it."

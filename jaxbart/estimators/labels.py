@@ -9,6 +9,7 @@ from sklearn.utils.validation import column_or_1d
 from jaxbart.estimators.cells import is_blank, is_missing, plain_text
 from jaxbart.estimators.inputs import refuse_rows, require_outcome
 from jaxbart.estimators.tables import unmask
+from jaxbart.hosts import Hosts
 
 
 def check_labels(y: Any, num_rows: int) -> np.ndarray:
@@ -27,6 +28,16 @@ def check_labels(y: Any, num_rows: int) -> np.ndarray:
     if labels.dtype.kind == "f":
         refuse_rows("Unknown label type: y is continuous", labels != labels.round())
     return labels
+
+
+def number_labels(labels: np.ndarray, hosts: Hosts) -> tuple[np.ndarray, np.ndarray]:
+    """Give the sorted classes of all hosts, and each label's place among them."""
+    mine, index = np.unique(labels, return_inverse=True)
+    parts = hosts.gather(mine)
+    if len({part.dtype.kind in "OU" for part in parts}) > 1:
+        raise ValueError("y is text in some processes, but not in all. Give it one type.")
+    classes = np.unique(np.concatenate(parts))
+    return check_labels(classes, len(classes)), np.searchsorted(classes, mine)[index]
 
 
 def _check_objects(labels: np.ndarray) -> np.ndarray:

@@ -62,6 +62,8 @@ class BARTMixed(BARTRegressor):
     (2, 500, 10, 2)
     """
 
+    _spans_hosts = False
+
     group: str | int | None = None
     slopes: Sequence[str | int] = ()
     k: float | None = None  # How much of the range of y is the groups', only the data can say.

@@ -89,12 +89,12 @@ class MixedPosterior(RegressionPosterior):
     def rows(self, matrix: np.ndarray, offsets: np.ndarray) -> Rows:
         groups = np.nan_to_num(matrix[:, self.terms.group], nan=-1).astype(int)
         extras = groups, self.terms.design(self.schema, matrix)
-        return Rows(self.net.encode(matrix), offsets, extras)
+        return Rows(self.net.bin(matrix), offsets, extras)
 
-    def _means(self, sums: Array, *extras: np.ndarray) -> np.ndarray:
+    def _means(self, sums: Array, *extras: np.ndarray) -> Any:
         groups, design = extras
         terms = np.einsum("cdkr,rk->cdr", self.effects[..., groups], design.astype(np.float32))
-        return np.asarray(sums) + terms.reshape(sums.shape)
+        return sums + terms.reshape(sums.shape)
 
     def _sds(self, sums: Array, scale: np.ndarray, *extras: np.ndarray) -> np.ndarray:
         groups, design = extras

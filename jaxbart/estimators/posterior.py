@@ -38,6 +38,7 @@ class Posterior(ABC):
     forests: ForestDraws
     state: Run | None = field(default=None, kw_only=True)
     others: dict[str, ForestDraws] = field(default_factory=dict, kw_only=True)
+    device: str | None = field(default=None, kw_only=True, metadata={"saved": False})
 
     @property
     @abstractmethod
@@ -66,14 +67,14 @@ class Posterior(ABC):
     @cached_property
     def predictor(self) -> Predictor:
         """The forests, arranged for new rows."""
-        return Predictor(self._kept_forests)
+        return Predictor(self._kept_forests, device=self.device)
 
     @cached_property
     def joint_predictor(self) -> Predictor:
         """The forests and then the others, end to end."""
-        return (
-            Predictor(self._kept_forests, *self.others.values()) if self.others else self.predictor
-        )
+        if not self.others:
+            return self.predictor
+        return Predictor(self._kept_forests, *self.others.values(), device=self.device)
 
     @property
     @abstractmethod
@@ -140,4 +141,6 @@ def affine(shift: Array, scale: Array, sums: Array) -> Array:
 
 def central_quantiles(draws: Any, level: float) -> np.ndarray:
     """Give the `(2, column)` ends of the central interval of `(draw, column)` values."""
-    return np.quantile(np.sort(np.asarray(draws).T), [(1 - level) / 2, (1 + level) / 2], axis=1)
+    xp = draws.__array_namespace__()
+    shares = xp.asarray([(1 - level) / 2, (1 + level) / 2])
+    return np.asarray(xp.quantile(xp.sort(draws.T), shares, axis=1))

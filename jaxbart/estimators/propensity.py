@@ -1,9 +1,7 @@
 """The chance of treatment given the features, and its place among the baseline's features."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
-import jax
 import numpy as np
 from scipy import special
 
@@ -11,7 +9,9 @@ from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.driver import Schedule, run_sampler
 from jaxbart.chains.padding import pad_columns
+from jaxbart.chains.placement import Placement
 from jaxbart.chains.prediction import Predictor
+from jaxbart.estimators.class_posterior import mean_probabilities
 from jaxbart.estimators.jobs import make_key
 from jaxbart.forest import sweep
 from jaxbart.forest.bins import Bins
@@ -36,32 +36,20 @@ class Propensity:
 
     @classmethod
     def fit(
-        cls, bins: Bins, prior: ForestPrior, treatment: np.ndarray, progress: bool
+        cls,
+        bins: Bins,
+        prior: ForestPrior,
+        treatment: np.ndarray,
+        placement: Placement,
+        progress: bool,
     ) -> "Propensity":
         """Sample the posterior of the chance that `treatment` is 1."""
         offset, signs = np.float32(special.ndtri(treatment.mean())), 2 * treatment - 1
-        model = Probit(
-            bins.with_padding(), prior, *jax.device_put((bins.pad_on_host(signs), offset))
-        )
+        model = pad_columns(Probit(bins.with_padding(), prior, bins.pad_on_host(signs), offset))
         key = make_key(np.random.default_rng(0))
-        forests = run_sampler(
-            SAMPLER,
-            key,
-            pad_columns(model),
-            SCHEDULE,
-            vectorised=bins.accelerated,
-            progress=progress,
-        )
-        return cls(forests, float(offset))
+        return cls(run_sampler(SAMPLER, key, model, SCHEDULE, placement, progress), float(offset))
 
-    @cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(self.forests)
-
-    def predict(self, bins: Bins) -> np.ndarray:
+    def predict(self, bins: Bins, device: str | None) -> np.ndarray:
         """Give the `(row,)` posterior mean."""
-
-        def summary(sums: jax.Array) -> np.ndarray:
-            return special.ndtr(np.asarray(sums) + self.offset).mean(0, dtype=float, keepdims=True)
-
-        return self._predictor.summarise(bins, 1, summary)[0]
+        predictor = Predictor(self.forests, device=device)
+        return mean_probabilities(predictor, bins, np.array([self.offset], np.float32))[:, 1]

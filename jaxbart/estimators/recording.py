@@ -1,7 +1,7 @@
 """What is kept of each draw: the forests, a few traces, and whatever the user asks for."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from jaxbart.forest import sweep
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.evaluation import evaluate
 from jaxbart.forest.sweep import ForestState
+from jaxbart.hosts import Hosts
 from jaxbart.models.gibbs import Gibbs, Observation
 
 NUM_WATCHED = 32  # Training rows at which f is traced.
@@ -27,13 +28,16 @@ class Data(NamedTuple):
     """A model's data and priors, and the rows at which f is traced."""
 
     model: Any
-    watched: Array
+    watched: Any
 
     @classmethod
-    def create(cls, model: Any, rows: np.ndarray) -> "Data":
-        """Watch evenly spaced ones of the `rows`."""
-        places = (2 * np.arange(NUM_WATCHED) + 1) * len(rows) // (2 * NUM_WATCHED)
-        return cls(pad_columns(model), jax.device_put(rows[places].astype(np.int32)))
+    def create(cls, model: Any, rows: np.ndarray, hosts: Hosts) -> "Data":
+        """Watch evenly spaced ones among each host's numbered `rows`."""
+        sizes, width = hosts.gather(len(rows)), cls(model, rows).bins.width
+        places = (2 * np.arange(NUM_WATCHED) + 1) * sum(sizes) // (2 * NUM_WATCHED)
+        places -= sum(sizes[: hosts.index])
+        mine = hosts.index * width + rows[places[(places >= 0) & (places < len(rows))]]
+        return cls(pad_columns(model), np.concatenate(hosts.gather(mine), dtype=np.int32))
 
     @property
     def bins(self) -> Bins:
@@ -106,13 +110,14 @@ class _Record:
     def __call__(self, state: Any, data: Data) -> Any:
         seen = self.gibbs.observe(state, data.model)
         totals = seen.trees.move_totals
-        watched = (x.at[..., data.watched].get(mode="clip") for x in (seen.trees.fit, *seen.inputs))
+        watched = (data.bins.pick(x, data.watched) for x in (seen.trees.fit, *seen.inputs))
         traces = {
             **seen.scalars,
             "f": seen.link(*watched),
             "move_totals": totals.reshape(-1, totals.shape[-1]).sum(axis=0, dtype=jnp.int32),
         }
         forests = seen.trees.forest, {name: trees.forest for name, trees in seen.others.items()}
+        seen = seen._replace(trees=replace(seen.trees, fit=data.bins.join(seen.trees.fit)))
         return (
             forests if self.keep_forests else None,
             traces,

@@ -47,10 +47,10 @@ class RegressionPosterior(Posterior):
 
     def rows(self, matrix: np.ndarray, offsets: np.ndarray) -> Rows:
         """Read the float64 matrix of new rows."""
-        return Rows(self.net.encode(matrix), offsets)
+        return Rows(self.net.bin(matrix), offsets)
 
-    def _means(self, sums: Array, *extras: np.ndarray) -> np.ndarray:
-        return np.asarray(sums)[: self.sigma.size]
+    def _means(self, sums: Array, *extras: np.ndarray) -> Any:
+        return sums[: self.sigma.size]
 
     def _sds(self, sums: Array, scale: np.ndarray, *extras: np.ndarray) -> np.ndarray:
         """Of new observations, whose noise is `scale` times that of a row with weight 1."""

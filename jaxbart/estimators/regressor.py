@@ -101,6 +101,8 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
     (8, 100, 200)
     """
 
+    _spans_hosts = True
+
     leaves: str = "gaussian"
     leaf_bound: float | None = None
     offset: float | None = None
@@ -134,23 +136,25 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         self
         """
         self._check_settings()
-        table = read_table(X)
-        require_outcome(y)
-        y = check_vector("y", y, table.num_rows)
-        rows, weights = rows_with_weight(sample_weight, table.num_rows)
-        if offset is not None:
-            y = y - check_vector("offset", offset, table.num_rows)
+        hosts = self._placement.hosts
+        with hosts.together():
+            table = read_table(X)
+            require_outcome(y)
+            y = check_vector("y", y, table.num_rows)
+            rows, weights = rows_with_weight(sample_weight, table.num_rows)
+            if offset is not None:
+                y = y - check_vector("offset", offset, table.num_rows)
         grouping = self._grouping(table)
-        schema, X = Schema.learn(table, rows, grouping[:1])
+        schema, X = Schema.learn(table, rows, grouping[:1], hosts)
         job = self._plan(schema, X, y[rows], weights, weighted=sample_weight is not None)
-        units = Units.create(y[rows], weights, self.offset, self.sigma)
+        units = Units.create(y[rows], weights, self.offset, self.sigma, hosts)
         target, weights = (y[rows] - units.offset) / units.spread, weights / units.weight
 
-        guess, categories = study_features(X, schema, target, weights)
-        net = SplitNet.from_data(X, self.cutpoints, categories).without_cuts(grouping[:1])
+        guess, categories = study_features(X, schema, target, weights, hosts=hosts)
+        net = SplitNet.from_data(X, self.cutpoints, categories, hosts).without_cuts(grouping[:1])
         bound = None if self.leaf_bound is None else self.leaf_bound / units.spread
         prior = self._forest_prior(schema, net, 1 / 2, self.leaves, leaf_bound=bound)
-        data = X, target, weights, grouping, offset is not None
+        data = X, target, weights, grouping, any(hosts.gather(offset is not None))
         problem = Problem(schema, net, prior, guess, units, *data)
         return self._adopt(self._sample(job, problem))
 
@@ -180,12 +184,13 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
             shape = self.num_chains, self.num_draws
             sigma = np.sqrt(sample_noise_prior(job.generator, noise, shape)) * units.sigma
         else:
+            bins, hosts = job.bin(net, X), job.placement.hosts
             done = job.sample(
                 gibbs,
-                extend(regression.Regression.padded(net.encode(X), target, weights, prior, noise)),
+                extend(regression.Regression.padded(bins, target, weights, prior, noise, hosts)),
                 np.arange(len(X)),
                 encode or self._encoder(schema, net),
-                units.of_traces(weights, self.sigma) | more_units,
+                units.of_traces(weights, self.sigma, hosts) | more_units,
                 depth=2,
             )
             parts |= {"forests": done.forests, "state": done.run, "others": done.others}

@@ -10,6 +10,7 @@ import numpy as np
 from jaxbart.estimators.cells import is_blank, level_name, looks_numeric, measure, plain_text
 from jaxbart.estimators.limits import LEVEL_LIMIT
 from jaxbart.estimators.tables import Labels, Numbers, Table
+from jaxbart.hosts import ALONE, Hosts
 
 FEW_LEVELS = 10  # Up to this many numeric labels beside a word, as in 1, 2, "3+", are a category.
 
@@ -35,6 +36,22 @@ class Feature:
         if kind not in ("category", "ordered"):
             return cls(name, kind)
         levels = tuple(dict.fromkeys(map(level_name, cells)))
+        return cls._with_levels(name, kind, levels)
+
+    @classmethod
+    def merge(cls, parts: Sequence["Feature"]) -> "Feature":
+        """Join what several hosts learned of one column."""
+        seen = list(dict.fromkeys(part for part in parts if part.kind != "empty")) or parts[:1]
+        if len(seen) > 1 and {part.kind for part in seen} != {"category"}:
+            raise ValueError(
+                f"The processes read column {seen[0].name!r} in different ways, as {seen[0]!r:.99} "
+                f"and {seen[1]!r:.99}. Give it one type in all of them."
+            )
+        levels = tuple(dict.fromkeys(level for part in seen for level in part.levels))
+        return cls._with_levels(seen[0].name, seen[0].kind, levels)
+
+    @classmethod
+    def _with_levels(cls, name: str, kind: str, levels: tuple[str, ...]) -> "Feature":
         if len(levels) > LEVEL_LIMIT:
             raise ValueError(
                 f"Column {name!r} has {len(levels):,} levels, and the limit is {LEVEL_LIMIT:,}. "
@@ -146,26 +163,34 @@ class Schema:
 
     @classmethod
     def learn(
-        cls, table: Table, rows: np.ndarray | slice, labels: Sequence[int] = ()
+        cls,
+        table: Table,
+        rows: np.ndarray | slice,
+        labels: Sequence[int] = (),
+        hosts: Hosts = ALONE,
     ) -> tuple["Schema", np.ndarray]:
         """Learn from the `rows` of a table, and give their float64 matrix too.
 
         The columns at the positions `labels` are categories, whatever they hold.
         """
         names = list(map(str, table.names or range(table.num_columns)))
+        headers = hosts.gather((names, table.matrix is None))
+        if any(header != headers[0] for header in headers):
+            raise ValueError("All processes must pass the same columns, in the same order.")
         if table.matrix is not None and not labels:
             return cls(tuple(Feature(name, "number") for name in names), False), table.matrix[rows]
         if len(set(names)) < len(names):
             raise ValueError("Two columns of X have the same name as text. Rename one.")
         features, columns = [], []
         for position, name in enumerate(names):
-            column = table.column(position)
-            column = as_labels(name, column) if position in labels else column
-            features.append(Feature.learn(name, column, rows))
+            with hosts.together():
+                column = table.column(position)
+                column = as_labels(name, column) if position in labels else column
+                feature = Feature.learn(name, column, rows)
+            features.append(Feature.merge(hosts.gather(feature)))
             columns.append(features[-1].to_floats(column, rows))
-        if all(
-            f.kind == "category" and len(f.levels) == len(columns[0]) > FEW_LEVELS for f in features
-        ):
+        size = hosts.sum(len(columns[0]))
+        if all(f.kind == "category" and len(f.levels) == size > FEW_LEVELS for f in features):
             raise ValueError(
                 f"Every row has its own label in the columns {names[:20]}, so there is nothing to "
                 "learn from. If X came from a file, check the separator that it was read with."

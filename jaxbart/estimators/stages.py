@@ -1,7 +1,6 @@
 """Run a fit's chains in stages, between which it may stop, grow or write a checkpoint."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -17,12 +16,13 @@ MOST_THINNING = 64  # How much longer than asked a run with a target and no time
 
 @dataclass(frozen=True)
 class Stages:
-    """When to stop, and what to do between stages. `deadline` is on the monotonic clock."""
+    """When to stop, and what to do between stages. `deadline` is on the `clock`."""
 
     target_error: float | None
     deadline: float
     save: Callable[[Checkpoint], None] | None
     progress: bool
+    clock: Callable[[], float]
 
     def run(
         self,
@@ -37,13 +37,13 @@ class Stages:
         most_thin = math.inf if is_timed else MOST_THINNING * schedule.thin
         if done:
             schedule = replace(schedule, num_warmup=done.run.num_warmup, thin=done.run.thin)
-        halfway = (time.monotonic() + self.deadline) / 2
+        halfway = (self.clock() + self.deadline) / 2
 
         with progress_bar(schedule.num_chains * schedule.num_sweeps, self.progress) as bar:
             while True:
                 start = done.run.snapshot if done else start
                 sweep, num_kept = start.sweep if start else 0, done.run.shape[1] if done else 0
-                began = time.monotonic()
+                began = self.clock()
                 is_late = num_kept and pace and pace * (self.deadline - began) < REFRESH_PERIOD
                 if done and (is_late or num_kept == schedule.num_draws):
                     longer = replace(schedule, thin=2 * schedule.thin)
@@ -69,7 +69,7 @@ class Stages:
                 done = done.then(stage) if done else stage
                 if self.save:
                     self.save(done)
-                pace = (end - sweep) / (time.monotonic() - began)
+                pace = (end - sweep) / (self.clock() - began)
 
     def _is_precise(self, run: Run) -> bool:
         return self.target_error is None or run.error() <= self.target_error

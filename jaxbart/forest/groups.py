@@ -117,7 +117,7 @@ class Tally:
     pulls: tuple[list[Array], ...] = ()
 
     @classmethod
-    def of(cls, groups: Groups, rows: Sums) -> "Tally | None":
+    def of(cls, bins: Bins, groups: Groups, rows: Sums) -> "Tally | None":
         """Sum `rows` over the `groups`; or give None if each tree needs a pass of its own."""
         if (sets := groups.sets) is None or rows.weight.ndim:
             return None
@@ -127,9 +127,9 @@ class Tally:
         terms = [jnp.where(bitsets.to_mask(x), rows.total.reshape(-1, 1, size), 0) for x in chunks]
         later, earlier = np.tril_indices(len(sets[0]))
         pairs = [lax.population_count(a[later] & b[earlier]) for a in sets for b in sets]
-        counts = iter(sum_axis(pairs, 1))
-        shared = [[next(counts) for _ in sets] for _ in sets]
-        return cls(rows.weight, sum_axis(sum_axis(terms, 2), 0), shared)
+        sums = iter(bins.sum_shards([*sum_axis(sum_axis(terms, 2), 0), *sum_axis(pairs, 1)]))
+        totals = [next(sums) for _ in sets]
+        return cls(rows.weight, totals, [[next(sums) for _ in sets] for _ in sets])
 
     def next_sums(self) -> list[Sums]:
         """Give what `sum_groups` would for the first tree that has not yet changed."""

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from numpy.typing import ArrayLike
 
 from jaxbart.forest.arguments import check_choice, namespace
 from jaxbart.forest.bins import Bins, padded_size
+from jaxbart.hosts import ALONE, Hosts
 
 NUM_CUTS = 254  # The most that codes of one byte allow, beside the code for padding.
 NUM_GRID_CUTS = 54  # Of those, how many "auto" spends on long tails.
@@ -43,17 +45,22 @@ class FeatureNet:
     codes: np.ndarray
 
     @classmethod
-    def ordered(cls, cutpoints: np.ndarray, values: np.ndarray) -> "FeatureNet":
+    def ordered(
+        cls, cutpoints: np.ndarray, values: np.ndarray, hosts: Hosts = ALONE
+    ) -> "FeatureNet":
         """Cut a number. Missing `values` are lowest in one column and highest in another."""
-        cells, missing = np.arange(1, len(cutpoints) + 2), np.isnan(values)
-        if missing.any() and not missing.all():
+        cells = np.arange(1, len(cutpoints) + 2)
+        size, num_missing = hosts.sum([len(values), np.isnan(values).sum()])
+        if 0 < num_missing < size:
             return cls(cutpoints, np.array([[*cells + 1, 1], [*cells, len(cells) + 1]]))
-        middle = np.partition(values, len(values) // 2)[len(values) // 2] if len(values) else 0
-        usual = 1 if missing.all() else cells[np.searchsorted(cutpoints, middle)]
+        rows_up_to = hosts.sum(np.searchsorted(np.sort(values), cutpoints, "right"))
+        usual = 1 if num_missing == size else cells[np.sum(rows_up_to <= size // 2)]
         return cls(cutpoints, np.append(cells, usual)[None])
 
     @classmethod
-    def categorical(cls, values: np.ndarray, scores: np.ndarray) -> "FeatureNet":
+    def categorical(
+        cls, values: np.ndarray, scores: np.ndarray, hosts: Hosts = ALONE
+    ) -> "FeatureNet":
         """Cut level numbers in shuffled orders, and by each row of `scores` unless all tie.
 
         A row has one entry per level, and a last one for missing values, which are one more
@@ -64,9 +71,8 @@ class FeatureNet:
             raise ValueError(
                 f"A category with {num_levels} levels must hold 0 to {num_levels - 1}."
             )
-        counts = np.bincount(
-            np.nan_to_num(values, nan=num_levels).astype(int), minlength=num_levels + 1
-        )
+        cells = np.nan_to_num(values, nan=num_levels).astype(int)
+        counts = hosts.sum(np.bincount(cells, minlength=num_levels + 1))
         size = num_levels + (counts[-1] > 0)
         # A fixed integer hash, so that the prior is the same with any version of NumPy.
         keys = np.arange(1, NUM_ORDERS * size + 1, dtype=np.uint64).reshape(NUM_ORDERS, size)
@@ -114,6 +120,7 @@ class SplitNet:
         X: ArrayLike,
         cutpoints: str | Sequence[ArrayLike] = "auto",
         categories: Mapping[int, ArrayLike] | None = None,
+        hosts: Hosts = ALONE,
     ) -> "SplitNet":
         """Place cutpoints for the rows `X`.
 
@@ -129,6 +136,8 @@ class SplitNet:
             The features that hold level numbers from 0, each with a score for every level and
             then for missing values. Trees cut the levels in shuffled orders and in the order of
             the scores. Give equal scores if nothing is known, or several rows for several orders.
+        hosts : Hosts, optional
+            The processes that each hold some of the rows.
 
         Returns
         -------
@@ -136,14 +145,14 @@ class SplitNet:
         """
         X = _as_matrix(X)
         if isinstance(cutpoints, str):
-            lists = [place_cutpoints(values, cutpoints) for values in X.T]
+            lists = [place_cutpoints(values, cutpoints, hosts=hosts) for values in X.T]
         else:
             lists = _given_cutpoints(cutpoints, X.shape[1])
         scores = categories or {}
         features = (
-            FeatureNet.categorical(values, np.array(scores[j], float, ndmin=2))
+            FeatureNet.categorical(values, np.array(scores[j], float, ndmin=2), hosts)
             if j in scores
-            else FeatureNet.ordered(lists[j], values)
+            else FeatureNet.ordered(lists[j], values, hosts)
             for j, values in enumerate(X.T)
         )
         return cls(tuple(features))
@@ -170,13 +179,18 @@ class SplitNet:
 
     def encode(self, X: ArrayLike) -> Bins:
         """Bin the `(row, feature)` array `X`, which may be traced, on JAX's default device."""
+        bins = self.bin(X)
+        return Bins.create(bins.codes, bins.num_rows)
+
+    def bin(self, X: ArrayLike) -> Bins:
+        """Do as `encode`, but leave the codes on the host."""
         X, num_cuts = _as_matrix(X), self.num_cuts
         if X.shape[1] != len(self.features):
             raise ValueError(f"X has {X.shape[1]} features; the net has {len(self.features)}.")
         dtype = np.min_scalar_type(num_cuts.max() + 1)
         if namespace(X) is jnp:
             padding = (0, 0), (0, padded_size(len(X)) - len(X))
-            return Bins.create(jnp.pad(self._look_up(X).astype(dtype), padding), len(X))
+            return Bins(jnp.pad(self._look_up(X).astype(dtype), padding), len(X))
         codes = np.zeros((len(num_cuts), padded_size(len(X))), dtype)
         starts = np.cumsum([0, *(len(feature.codes) for feature in self.features)])
 
@@ -188,7 +202,7 @@ class SplitNet:
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(encode_block, range(0, len(X), BLOCK_ROWS)))
-        return Bins.create(codes, len(X))
+        return Bins(codes, len(X))
 
     def _look_up(self, X: ArrayLike) -> Array:
         """Do what each `FeatureNet.encode` does, in one program for all features."""
@@ -209,25 +223,35 @@ class SplitNet:
         return jnp.asarray(table)[places]
 
 
-def place_cutpoints(values: np.ndarray, method: str, num_cuts: int = NUM_CUTS) -> np.ndarray:
+def place_cutpoints(
+    values: np.ndarray, method: str, num_cuts: int = NUM_CUTS, hosts: Hosts = ALONE
+) -> np.ndarray:
     """Place the cutpoints of one feature by a method of `SplitNet.from_data`."""
     check_choice("cutpoints", method, ("auto", "quantile", "grid", "observed"))
     values = np.sort(values[np.isfinite(values)])
-    (steps,) = np.nonzero(values[1:] > values[:-1])
-    if len(steps) and method == "grid":
-        return np.unique(_even_grid(values[0], values[-1], num_cuts))
-    if len(steps) > num_cuts and method != "observed":
-        num_grid = NUM_GRID_CUTS if method == "auto" else 0
-        by_distance = np.searchsorted(values, _even_grid(values[0], values[-1], num_grid)) - 1
-        by_rank = _even_grid(-1, len(values) - 1, num_cuts - num_grid)
-        chosen = np.searchsorted(steps, np.concatenate([by_distance, by_rank]))
-        steps = steps[np.unique(chosen.clip(max=len(steps) - 1))]
-    below, above = values[steps], values[steps + 1]
+    distinct = np.append(values[:1], values[1:][values[1:] > values[:-1]])
+    distinct = hosts.union(distinct if method == "observed" else distinct[: num_cuts + 2])
+    below, above = distinct[:-1], distinct[1:]
+
+    def count_below(bounds: ArrayLike, side: Literal["left", "right"] = "left") -> np.ndarray:
+        return hosts.sum(np.searchsorted(values, np.asarray(bounds), side))
+
+    if len(below) and method != "observed":
+        low, high = distinct[0], hosts.max(values.max(initial=-np.inf))
+        if method == "grid":
+            return np.unique(_even_grid(low, high, num_cuts))
+        if len(below) > num_cuts:
+            num_grid = NUM_GRID_CUTS if method == "auto" else 0
+            by_distance = count_below(_even_grid(low, high, num_grid)) - 1
+            by_rank = np.ceil(_even_grid(-1, count_below(np.inf) - 1, num_cuts - num_grid))
+            ranks = np.append(by_distance, by_rank).clip(0, count_below(high) - 1).astype(int)
+            below = np.unique(hosts.at_ranks(values, ranks))
+            above = hosts.at_ranks(values, count_below(below, "right"))
     middle = below / 2 + above / 2
     return np.where(middle < above, middle, below)  # Adjacent floats have no middle.
 
 
-def _even_grid(low: float, high: float, size: int) -> np.ndarray:
+def _even_grid(low: Any, high: Any, size: int) -> np.ndarray:
     share = np.arange(1, size + 1) / (size + 1)
     return low * (1 - share) + high * share
 

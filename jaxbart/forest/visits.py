@@ -111,7 +111,7 @@ def visit_sites(
     def visit_block(block: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         (working, results), first, decided = carry, block * size, []
         groups = find_groups(bins, sites.column, sites.box, sites.slot, bounds, first, size)
-        tally = Tally.of(groups, likelihood.row_sums(working))
+        tally = Tally.of(bins, groups, likelihood.row_sums(working))
         for i, masks in enumerate(groups.masks):
             rows = likelihood.row_sums(working)
             sums = tally.next_sums() if tally else sum_groups(bins, masks, rows)

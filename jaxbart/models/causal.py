@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbart.forest import sweep
+from jaxbart.forest.bins import ByRow
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.models import regression
 from jaxbart.models.classification import draw_latent, probit_log_likelihood
@@ -38,7 +39,7 @@ class Causal:
 
     base: Regression
     effect_prior: ForestPrior
-    coding: Array
+    coding: ByRow
     constant_sd: Array
     head_start: Array
     probit_offset: Array | None
@@ -70,7 +71,8 @@ def step(key: Array, state: CausalState, model: Causal) -> CausalState:
     latent_key, base_key, effect_key, constant_key = jax.random.split(key, 4)
     bins, target, treated = model.base.bins, model.base.target, state.treated(model)
     if (offset := model.probit_offset) is not None:
-        target = draw_latent(latent_key, target, offset + state.base.trees.fit + treated) - offset
+        mean = offset + state.base.trees.fit + treated
+        target = draw_latent(bins.own_key(latent_key), target, mean) - offset
     base = regression.step(base_key, state.base, replace(model.base, target=target - treated))
 
     slopes = (target - base.trees.fit) / model.coding
@@ -102,7 +104,7 @@ def observe(state: CausalState, model: Causal) -> Observation:
     forest = replace(forest, value=forest.value + state.constant / forest.num_trees)
     effect = replace(state.effect, forest=forest, fit=state.effect.fit + state.constant)
     total = base.bins.sum_rows(jnp.where(base.bins.is_data, effect.fit, 0))
-    scalars["mean_f"] = total / base.bins.is_data.sum()
+    scalars["mean_f"] = total / base.bins.count(base.bins.is_data)
     return Observation(effect, scalars, lambda sums: sums, {"baseline": state.base.trees})
 
 

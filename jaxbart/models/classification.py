@@ -1,6 +1,7 @@
 """Classification: probit for two classes, and logit for any number."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +9,12 @@ from jax import Array, lax
 from jax.scipy.special import logsumexp
 
 from jaxbart.forest import sweep
-from jaxbart.forest.bins import Bins
+from jaxbart.forest.bins import Bins, ByRow
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.sweep import ForestState
 from jaxbart.forest.tails import log_below, normal_excess
 from jaxbart.forest.variates import log_gamma_variates, to_uniform
-from jaxbart.models.gibbs import Gibbs, Observation, Start
+from jaxbart.models.gibbs import Gibbs, Observation, Start, init_forest
 
 
 @jax.tree_util.register_dataclass
@@ -23,13 +24,8 @@ class Probit:
 
     bins: Bins
     prior: ForestPrior
-    signs: Array
-    offset: Array
-
-
-def init_probit(key: Array, model: Probit, start: Start) -> ForestState:
-    """Start a chain."""
-    return start(key, model.prior, model.bins)
+    signs: ByRow
+    offset: Any
 
 
 def draw_latent(key: Array, signs: Array, mean: Array) -> Array:
@@ -46,7 +42,7 @@ def probit_log_likelihood(signs: Array, mean: Array, bins: Bins) -> Array:
 def step_probit(key: Array, state: ForestState, model: Probit) -> ForestState:
     """Regress on the latent variates."""
     latent_key, forest_key = jax.random.split(key)
-    latent = draw_latent(latent_key, model.signs, model.offset + state.fit)
+    latent = draw_latent(model.bins.own_key(latent_key), model.signs, model.offset + state.fit)
     return sweep.step(forest_key, state, model.prior, model.bins, latent - model.offset, 1.0)[0]
 
 
@@ -67,7 +63,7 @@ class Logit:
 
     bins: Bins
     prior: ForestPrior
-    counts: Array
+    counts: ByRow
     offsets: Array
 
 
@@ -86,7 +82,7 @@ def step_classes(
     `counts` is `(class, row)`, and `offsets` is that or `(class, 1)`.
     """
     keys, totals = jax.random.split(key, len(counts) + 1), counts.sum(axis=0)
-    log_exposure = log_gamma_variates(keys[-1], jnp.where(totals > 0, totals, 1))
+    log_exposure = log_gamma_variates(bins.own_key(keys[-1]), jnp.where(totals > 0, totals, 1))
     log_exposure -= logsumexp(states.fit + offsets, axis=0)
 
     def step_class(of_class: tuple[Array, ForestState, Array, Array]) -> ForestState:
@@ -120,5 +116,5 @@ def observe_logit(states: ForestState, model: Logit) -> Observation:
     return Observation(states, scalars, link)
 
 
-PROBIT = Gibbs(init_probit, step_probit, observe_probit)
+PROBIT = Gibbs(init_forest, step_probit, observe_probit)
 LOGIT = Gibbs(init_logit, step_logit, observe_logit)

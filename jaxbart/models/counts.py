@@ -6,18 +6,19 @@ second where they are above it; one forest alone would all but freeze on large c
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbart.forest import sweep
-from jaxbart.forest.bins import Bins
+from jaxbart.forest.bins import Bins, ByRow
 from jaxbart.forest.leaves import log_quotient, stirling_remainder
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.sweep import ForestState
 from jaxbart.models.classification import start_classes, step_classes
-from jaxbart.models.gibbs import Gibbs, Observation, Start
+from jaxbart.models.gibbs import Gibbs, Observation, Start, init_forest
 
 
 @jax.tree_util.register_dataclass
@@ -30,14 +31,9 @@ class Counts:
 
     bins: Bins
     prior: ForestPrior
-    counts: Array
-    log_exposure: Array
-    dispersion_prior: Array
-
-
-def init_poisson(key: Array, model: Counts, start: Start) -> ForestState:
-    """Start a chain."""
-    return start(key, model.prior, model.bins)
+    counts: ByRow
+    log_exposure: ByRow
+    dispersion_prior: Any
 
 
 def step_poisson(key: Array, state: ForestState, model: Counts) -> ForestState:
@@ -77,7 +73,9 @@ def step_overdispersed(key: Array, state: OverdispersedState, model: Counts) -> 
     offsets = jnp.stack([jnp.full_like(model.counts, old), model.log_exposure])
     trees = step_classes(forest_key, state.trees, model.prior, bins, counts, offsets)
 
-    size = 3 * bins.width ** (-jax.random.uniform(size_key, dtype=jnp.float32) / 2)
+    size = 3 * (bins.num_shards * bins.width) ** (
+        -jax.random.uniform(size_key, dtype=jnp.float32) / 2
+    )
     new = old + size * jax.random.normal(move_key, dtype=jnp.float32)
     centre, sd = model.dispersion_prior
     gain = bins.sum_rows(_log_terms(trees, new, model) - _log_terms(trees, old, model))
@@ -111,5 +109,5 @@ def observe_overdispersed(state: OverdispersedState, model: Counts) -> Observati
     return Observation(state.trees, scalars, lambda sums: sums[1] - sums[0])
 
 
-POISSON = Gibbs(init_poisson, step_poisson, observe_poisson)
+POISSON = Gibbs(init_forest, step_poisson, observe_poisson)
 NEGATIVE_BINOMIAL = Gibbs(init_overdispersed, step_overdispersed, observe_overdispersed)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbart.forest import sweep
-from jaxbart.forest.bins import Bins
+from jaxbart.forest.bins import Bins, ByRow
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.variates import log_gamma_variates, to_uniform
 from jaxbart.models.gibbs import Gibbs, Observation, Start
@@ -40,9 +40,14 @@ class Density:
 
     bins: Bins
     prior: ForestPrior
-    counts: Array
-    log_volumes: Array
-    points: Array | None
+    counts: ByRow
+    log_volumes: ByRow
+    points: ByRow
+
+    @property
+    def size(self) -> Array:
+        """The number of observations."""
+        return self.bins.sum_rows(self.bins.pad(self.counts))
 
 
 @jax.tree_util.register_dataclass
@@ -56,7 +61,7 @@ class DensityState:
 
 def init(key: Array, model: Density, start: Start) -> DensityState:
     """Start a chain."""
-    return DensityState(start(key, model.prior, model.bins), jnp.log(model.counts.sum()))
+    return DensityState(start(key, model.prior, model.bins), jnp.log(model.size))
 
 
 def step(key: Array, state: DensityState, model: Density) -> DensityState:
@@ -65,10 +70,11 @@ def step(key: Array, state: DensityState, model: Density) -> DensityState:
     bins, log_exposure, fit = model.bins, model.log_volumes, state.trees.fit
     if model.points is not None:
         log_odds = state.log_rate + log_exposure + fit
-        log_exposure += _log_gammas(point_key, model.points, fit.shape) - jax.nn.softplus(log_odds)
+        log_gammas = _log_gammas(bins.own_key(point_key), model.points, fit.shape)
+        log_exposure += log_gammas - jax.nn.softplus(log_odds)
 
     log_total = _log_total(log_exposure + fit, bins)
-    log_rate = log_gamma_variates(rate_key, model.counts.sum()) - log_total
+    log_rate = log_gamma_variates(rate_key, model.size) - log_total
     trees, _ = sweep.step_counts(
         forest_key, state.trees, model.prior, bins, model.counts, log_rate + log_exposure
     )
@@ -76,7 +82,8 @@ def step(key: Array, state: DensityState, model: Density) -> DensityState:
 
 
 def _log_total(logs: Array, bins: Bins) -> Array:
-    return logs.max() + jnp.log(bins.sum_rows(bins.pad(jnp.exp(logs - logs.max()))))
+    peak = bins.join(logs.max(keepdims=True)).max()
+    return peak + jnp.log(bins.sum_rows(bins.pad(jnp.exp(logs - peak))))
 
 
 def _log_gammas(key: Array, points: Array, shape: tuple[int, ...]) -> Array:

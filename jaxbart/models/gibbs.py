@@ -13,6 +13,11 @@ from jaxbart.forest.sweep import ForestState
 Start = Callable[[Array, ForestPrior, Bins], ForestState]
 
 
+def init_forest(key: Array, model: Any, start: Start) -> ForestState:
+    """Start a chain whose whole state is one forest."""
+    return start(key, model.prior, model.bins)
+
+
 class Observation(NamedTuple):
     """A view of one state.
 

@@ -70,7 +70,7 @@ def observe(state: HeteroscedasticState, model: Heteroscedastic) -> Observation:
     half_sum = bins.sum_rows(jnp.where(bins.is_data, state.precision.fit, 0)) / 2
     scalars = seen.scalars | {
         "log_likelihood": seen.scalars["log_likelihood"] + half_sum,
-        "typical_sigma": seen.scalars["sigma"] * jnp.exp(-half_sum / bins.is_data.sum()),
+        "typical_sigma": seen.scalars["sigma"] * jnp.exp(-half_sum / bins.count(bins.is_data)),
     }
     return seen._replace(scalars=scalars, others={"precision": state.precision})
 

@@ -8,12 +8,14 @@ Normal draws are made by least squares, since a precision matrix would not survi
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbart.forest.bins import ByRow
 from jaxbart.forest.variates import log_gamma_variates
 from jaxbart.models import regression
 from jaxbart.models.gibbs import Gibbs, Observation, Start
@@ -36,46 +38,44 @@ class Mixed:
         A group's rows say as much of its effects `b` as the sums of `basis * residuals` do,
         which are `b @ roots` plus independent noise.
     order, ranks : Array, shape (row,)
-        The rows sorted by group, and their places within it.
-    ends : Array, shape (group,)
-        Where each group's last row lies in that order.
+        Each shard's rows sorted by group, and their places within it.
+    ends : Array, shape (shard * group,)
+        Where each group's last row lies in that order; past the end if it has none.
     scale : Array, shape ()
         Of the priors on the effects' means and standard deviations.
     """
 
     base: Regression
-    groups: Array
-    design: Array
-    basis: Array
-    roots: Array
-    order: Array
-    ranks: Array
-    ends: Array
-    scale: Array
+    groups: ByRow
+    design: ByRow
+    basis: ByRow
+    roots: Any
+    order: ByRow
+    ranks: ByRow
+    ends: ByRow
+    scale: Any
 
     @classmethod
     def create(
         cls, base: Regression, groups: np.ndarray, design: np.ndarray, scale: float
     ) -> "Mixed":
         """Take unpadded host arrays. Every group from 0 up must have a row."""
-        sizes, spare = np.bincount(groups), (0, base.bins.width - len(groups))
+        num_groups, spare = groups.max() + 1, (0, base.bins.width - len(groups))
         weighted = design * np.broadcast_to(base.weights, base.bins.width)[: len(groups)]
         grams = np.array([[np.bincount(groups, a * b) for a in weighted] for b in design]).T
         squares, axes = np.linalg.eigh(grams)
         lengths = np.sqrt(np.where(squares > 1e-12 * squares[:, -1:], squares, 0))
         inverse = axes / np.where(lengths > 0, lengths, np.inf)[:, None]
         basis = sum(x * inverse[groups, k].T for k, x in enumerate(weighted))
-        order = np.argsort(groups, stable=True)
-        ranks = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[groups[order]]
-        fields = (
-            np.pad(groups, spare).astype(np.int32),
-            *(np.pad(x, [(0, 0), spare]).astype(np.float32) for x in (design, basis)),
-            np.moveaxis(axes * lengths[:, None], 0, -1).astype(np.float32),
-            *(np.pad(x, spare).astype(np.int32) for x in (order, ranks)),
-            (np.cumsum(sizes) - 1).astype(np.int32),
-            np.float32(scale),
+        shards = np.split(np.pad(groups, spare, constant_values=num_groups), base.bins.num_shards)
+        order, ranks, ends = (
+            np.concatenate(parts, dtype=np.int32)
+            for parts in zip(*(_sort_rows(shard, num_groups) for shard in shards), strict=True)
         )
-        return cls(base, *jax.device_put(fields))
+        design, basis = (np.pad(x, [(0, 0), spare]).astype(np.float32) for x in (design, basis))
+        roots = np.moveaxis(axes * lengths[:, None], 0, -1).astype(np.float32)
+        groups = np.pad(groups, spare).astype(np.int32)
+        return cls(base, groups, design, basis, roots, order, ranks, ends, np.float32(scale))
 
     def sum_by_group(self, values: Array) -> Array:
         """Turn `(term, row)` into `(term, group)` by doubling, since a scatter's order varies."""
@@ -85,12 +85,21 @@ class Mixed:
             return 2 * reach, sums + jnp.where(self.ranks >= reach, jnp.roll(sums, reach, 1), 0)
 
         start, most = (jnp.int32(1), values[:, self.order]), self.ranks.max()
-        return lax.while_loop(lambda carry: carry[0] <= most, double, start)[1][:, self.ends]
+        sums = lax.while_loop(lambda carry: carry[0] <= most, double, start)[1]
+        return self.base.bins.sum_shards([sums.at[:, self.ends].get(mode="fill", fill_value=0)])[0]
 
     def less(self, effects: Array) -> Regression:
         """Give the regression on what the `effects` leave."""
         terms = jnp.sum(self.design * effects[:, self.groups], axis=0)
         return replace(self.base, target=self.base.target - terms)
+
+
+def _sort_rows(groups: np.ndarray, num_groups: int) -> tuple[np.ndarray, ...]:
+    """Give one shard's order, ranks and ends. Padding has the group `num_groups`."""
+    sizes, order = np.bincount(groups, minlength=num_groups + 1), np.argsort(groups, stable=True)
+    ranks = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[groups[order]]
+    ends = np.where(sizes > 0, np.cumsum(sizes) - 1, len(groups))
+    return order, ranks * (groups[order] < num_groups), ends[:-1]
 
 
 @jax.tree_util.register_dataclass

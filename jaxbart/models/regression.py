@@ -9,9 +9,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbart.forest import sweep
-from jaxbart.forest.bins import Bins
+from jaxbart.forest.bins import Bins, ByRow
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.variates import log_gamma_variates, slice_step
+from jaxbart.hosts import ALONE, Hosts
 from jaxbart.models.gibbs import Gibbs, Observation, Start
 
 LEAST_SIGMA = 1e-6  # As a share of the range of y: float32 resolves the fit little further.
@@ -38,8 +39,8 @@ class Regression:
     """The data and priors. `target` is `(row,)`, and `weights` is a scalar or `(row,)`."""
 
     bins: Bins
-    target: Array
-    weights: Array
+    target: ByRow
+    weights: ByRow
     prior: ForestPrior
     noise_prior: NoisePrior
 
@@ -51,11 +52,11 @@ class Regression:
         weights: np.ndarray,
         prior: ForestPrior,
         noise_prior: NoisePrior,
+        hosts: Hosts = ALONE,
     ) -> "Regression":
-        """Put host arrays on the device, padded so that similar sizes share compiled code."""
-        target, by_row = bins.pad_on_host(target), bins.pad_on_host(weights)
-        given = by_row[0] if np.ptp(weights) == 0 else by_row
-        return cls(*jax.device_put((bins.with_padding(), target, given, prior, noise_prior)))
+        """Pad host arrays, so that similar sizes share compiled code."""
+        given = bins.pad_on_host(weights) if hosts.spread(weights) else np.float32(weights[0])
+        return cls(bins.with_padding(), bins.pad_on_host(target), given, prior, noise_prior)
 
 
 @jax.tree_util.register_dataclass
@@ -86,8 +87,7 @@ def _tally(residuals: Array, model: Regression) -> tuple[Array, Array]:
     """Give half the count of the rows with weight, and half their weighted sum of squares."""
     bins = model.bins
     weights = jnp.where(bins.is_data, bins.pad(model.weights), 0)
-    count = jnp.sum(weights > 0, dtype=jnp.int32).astype(jnp.float32)
-    return count / 2, bins.sum_rows(weights * bins.pad(residuals) ** 2) / 2
+    return bins.count(weights > 0) / 2, bins.sum_rows(weights * bins.pad(residuals) ** 2) / 2
 
 
 def update_noise(key: Array, variance: Array, residuals: Array, model: Regression) -> Array:

@@ -2,6 +2,7 @@ import _thread
 import signal
 import threading
 import time
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,9 @@ from jaxbart import Forest
 from jaxbart.chains import chunks, driver
 from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.driver import Chains, Schedule, progress_bar, run_sampler
+from jaxbart.chains.placement import Placement
 
+PLACES = [replace(Placement.create(), accelerated=x) for x in (False, True)]
 KEY = jax.random.key(0)
 WALK = Sampler(
     init=lambda key, data: {"sweep": jnp.int32(0), "sum": jnp.int32(0)},
@@ -25,7 +28,7 @@ WALK = Sampler(
 
 
 def test_the_right_sweeps_are_kept_and_chains_differ():
-    trace = run_sampler(WALK, KEY, 1000, Schedule(5, 7, 11, 3), vectorised=False)
+    trace = run_sampler(WALK, KEY, 1000, Schedule(5, 7, 11, 3), PLACES[False])
 
     np.testing.assert_array_equal(trace["sweep"], [7 + 3 * np.arange(1, 12)] * 5)
     assert len(set(trace["sum"][:, -1])) == 5
@@ -34,13 +37,13 @@ def test_the_right_sweeps_are_kept_and_chains_differ():
 @pytest.mark.parametrize(("cores", "vectorised"), [(1, False), (3, False), (16, False), (2, True)])
 def test_draws_depend_on_neither_threads_nor_chunks(monkeypatch, cores, vectorised):
     schedule = Schedule(5, 7, 11, 3)
-    expected = run_sampler(WALK, KEY, 1000, schedule, vectorised=False)
+    expected = run_sampler(WALK, KEY, 1000, schedule, PLACES[False])
     monkeypatch.setattr(driver.joblib, "cpu_count", lambda: cores)
     monkeypatch.setattr(driver, "CHUNK_SECONDS", 0)
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 24)
 
     trace = run_sampler(
-        WALK._replace(record=lambda s, _: s), KEY, 1000, schedule, vectorised=vectorised
+        WALK._replace(record=lambda s, _: s), KEY, 1000, schedule, PLACES[vectorised]
     )
 
     np.testing.assert_array_equal(trace["sum"], expected["sum"])
@@ -50,12 +53,12 @@ def test_draws_depend_on_neither_threads_nor_chunks(monkeypatch, cores, vectoris
 @pytest.mark.parametrize("stop", [3, 50, 77, 100, 131])
 def test_a_run_in_two_stages_is_the_whole_run(vectorised, stop):
     schedule, bar = Schedule(3, 37, 20, 7), progress_bar(1, False)
-    chains = Chains(WALK, KEY, 1000, 3, vectorised=vectorised)
+    chains = Chains(WALK, KEY, 1000, 3, PLACES[vectorised])
 
     first, snapshot = chains.run(schedule, stop, bar)
     second, _ = chains.run(schedule, schedule.num_sweeps, bar, snapshot, schedule.draws_by(stop))
 
-    whole = run_sampler(WALK, KEY, 1000, schedule, vectorised=False)["sum"]
+    whole = run_sampler(WALK, KEY, 1000, schedule, PLACES[False])["sum"]
     np.testing.assert_array_equal(np.hstack([x["sum"] for x in (first, second) if x]), whole)
 
 
@@ -67,7 +70,7 @@ def test_a_forest_that_outgrows_its_record_is_kept_whole(vectorised):
         return Forest(0 * slots, cut.astype(jnp.uint8), jnp.ones((2**14, 1)))
 
     sampler = WALK._replace(record=full_tree)
-    forests = run_sampler(sampler, KEY, 2, Schedule(2, 8, 5, 1), vectorised=vectorised)
+    forests = run_sampler(sampler, KEY, 2, Schedule(2, 8, 5, 1), PLACES[vectorised])
 
     np.testing.assert_array_equal(forests.num_splits, np.tile(2 ** np.arange(9, 14) - 1, 2))
     assert forests.value.sum() == (forests.num_splits + 1).sum()
@@ -83,7 +86,7 @@ def test_chains_run_at_the_same_time(monkeypatch):
         return advance(batch, *arguments)
 
     monkeypatch.setattr(driver._Batch, "advance", meet_and_advance)
-    assert run_sampler(WALK, KEY, 2, Schedule(3, 0, 4, 1), vectorised=False)["sum"].shape == (3, 4)
+    assert run_sampler(WALK, KEY, 2, Schedule(3, 0, 4, 1), PLACES[False])["sum"].shape == (3, 4)
 
 
 def test_a_long_run_shows_progress_and_stops_on_an_interrupt(monkeypatch, capsys):
@@ -100,7 +103,7 @@ def test_a_long_run_shows_progress_and_stops_on_an_interrupt(monkeypatch, capsys
 
     monkeypatch.setattr(driver._Batch, "advance", interrupt_soon)
     with pytest.raises(KeyboardInterrupt):
-        run_sampler(WALK, KEY, 2, Schedule(2, 10**9 - 1, 1, 1), vectorised=False, progress=True)
+        run_sampler(WALK, KEY, 2, Schedule(2, 10**9 - 1, 1, 1), PLACES[False], progress=True)
 
     assert len(calls) < 15
     assert "sweep/s" in capsys.readouterr().err

@@ -21,10 +21,11 @@ def record(forests, capacity):
 
 @pytest.mark.parametrize("accelerated", [False, True])
 @pytest.mark.parametrize(("num_trees", "num_rows"), [(1, 1), (70, 2053)])
-def test_stored_draws_predict_as_the_heaps_do(num_trees, num_rows, accelerated):
+def test_stored_draws_predict_as_the_heaps_do(num_trees, num_rows, accelerated, monkeypatch):
+    monkeypatch.setattr("jaxbart.forest.bins.is_accelerator", lambda device=None: accelerated)
     rng = np.random.default_rng(0)
     net = SplitNet.from_data(np.zeros((1, 3)), [np.arange(count) for count in (2, 5, 400)])
-    bins = ref.shaped(net.encode(rng.uniform(-1, [3, 6, 400], (num_rows, 3))), accelerated)
+    bins = net.bin(rng.uniform(-1, [3, 6, 400], (num_rows, 3)))
     forests = [ref.random_forest(rng, net.num_cuts, num_trees, 7, np.uint16) for _ in range(12)]
     forests.append(ref.to_forest([{}] * num_trees, 7, np.ones((256, num_trees)), np.uint16))
     predictor = Predictor(ForestDraws.from_packed(record(forests, 4096)))

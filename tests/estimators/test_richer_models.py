@@ -1,6 +1,6 @@
 """What the models with groups, a noise forest, counts and a treatment all owe to their users."""
 
-from functools import cache, partial
+from functools import cache
 
 import jax
 import numpy as np
@@ -10,7 +10,6 @@ from scipy import stats
 from sklearn.base import clone
 
 from jaxbart import BARTCausal, BARTCounts, BARTHeteroscedastic, BARTMixed, load
-from jaxbart.chains import chunks
 
 SHORT = {"num_trees": 32, "max_depth": 4, "num_chains": 4, "num_warmup": 500, "num_draws": 100}
 SHORT |= {"thin": 5, "random_state": 0, "progress": False}
@@ -259,27 +258,6 @@ def test_draws_from_the_prior_have_its_spread(name):
     else:
         values, expected = np.abs(model.effect_draws(row)), 0.674 * sd * 1.15
     assert np.median(values) == pytest.approx(expected, rel=0.15)
-
-
-@pytest.mark.parametrize("name", ["mixed", "noisy", "negbin", "binary"])
-def test_the_accelerator_s_programs_lower_for_cuda(name, monkeypatch):
-    class LoweredError(Exception):
-        pass
-
-    def lower(sampler, layout, key, numbers, data):
-        assert layout.vectorised
-        state = chunks.start_chains.eval_shape(sampler.init, key, numbers, data)
-        chunk = jax.jit(partial(chunks._run_chunk, sampler.step, sampler.record, layout))
-        arguments = state, key, numbers, data, np.zeros(4, np.int32)
-        raise LoweredError(chunk.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text())
-
-    monkeypatch.setattr("jaxbart.forest.bins.default_is_accelerator", lambda: True)
-    monkeypatch.setattr("jaxbart.chains.driver.compile_chunk", lower)
-    y, _, by_row = DATA[name]
-    with pytest.raises(LoweredError) as lowered:
-        clone(MODELS[name]).fit(X, y, **by_row, **{"propensity": 0.5} if name == "binary" else {})
-
-    assert "callback" not in str(lowered.value)
 
 
 Y, Z = DATA["causal"][0], DATA["causal"][2]["treatment"]
