@@ -56,7 +56,7 @@ def time_jax(fit):
 def fit_jaxbart(X, y, rows, run):
     from jaxbart import BARTClassifier, BARTRegressor
 
-    model = BARTRegressor(sparse=run.model == "sparse")
+    model = BARTRegressor()
     if run.model in NUM_CLASSES:
         model = BARTClassifier(link="probit" if run.model == "probit" else "logit")
     model.set_params(
@@ -67,6 +67,7 @@ def fit_jaxbart(X, y, rows, run):
         thin=1,
         max_depth=MAX_DEPTH,
         k=K,
+        sparse=run.model == "sparse",
         progress=False,
         random_state=run.seed,
     )

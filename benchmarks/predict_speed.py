@@ -25,7 +25,7 @@ def main():
     print(f"dbarts: {peer:.2f} s for {args.rows:,} rows; it has all draws and no separate mean")
 
     model = BARTRegressor(num_chains=4, num_draws=1000, thin=1, progress=False, random_state=1)
-    model.fit(X, y)
+    model.set_params(k=2, sparse=False).fit(X, y)
     for method in model.predict, model.predict_draws, model.predict_interval:
         first, *later = timeit.repeat(lambda method=method: method(rows), number=1, repeat=4)
         print(f"{method.__name__}: {min(later):.3f} s, {peer / min(later):.0f}x", end="; ")

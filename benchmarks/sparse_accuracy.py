@@ -1,4 +1,4 @@
-"""Default sparse fits of Friedman's function with 400 rows and 2,000 features, beside bartz's."""
+"""Default fits of Friedman's function with 400 rows and 2,000 features, beside bartz's."""
 
 import argparse
 
@@ -19,7 +19,7 @@ def main():
     for seed in args.seeds:
         X, y, rows, truth = make_problem("friedman-2000", 400, seed)
         theirs = fit_bartz(X, y, rows, Run(4, 1000, seed, "sparse"))[1]()
-        model = BARTRegressor(sparse=True, progress=False, random_state=seed).fit(X, y)
+        model = BARTRegressor(progress=False, random_state=seed).fit(X, y)
         errors = np.sqrt(np.mean((np.array([model.predict(rows), theirs]) - truth) ** 2, axis=1))
         found, others = np.split(model.inclusion_probabilities_, [5])
         cells = f"{errors[0]:.3f} | {errors[1]:.3f} | {found.min():.2f} | {np.sum(others > 0.5)}"

@@ -12,7 +12,8 @@ import jaxbart
 from jaxbart.chains.driver import Schedule
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["convergence", "forest", "models", "chains", "adapters", "estimators"]
+LAYERS = ["hosts", "convergence", "forest", "models", "chains", "adapters", "estimators"]
+LAYERS += ["explain", "plots"]
 
 
 def run_python(folder, *arguments):

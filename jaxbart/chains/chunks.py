@@ -34,12 +34,14 @@ class Sampler(NamedTuple):
 
     `init(key, data)` gives a state and `step(key, state, data)` the next. `record(state, data)`
     gives the pytree to keep of a draw, in which any `Forest` is kept by its live nodes. A forest
-    with a leading axis counts as that many forests in a row.
+    with a leading axis counts as that many forests in a row. `warm(data, left)` gives the data of a
+    sweep that leaves the share `left` of the warm-up to go.
     """
 
     init: Callable[[Array, Any], Any]
     step: Callable[[Array, Any, Any], Any]
     record: Callable[[Any, Any], Any]
+    warm: Callable[[Any, Array], Any] = lambda data, left: data
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ def refit(mesh: Mesh | None, data: Any, states: Any) -> Any:
 def _run_chunk(
     step_chain: Callable[..., Any],
     record_chain: Callable[..., Any],
+    warm: Callable[..., Any],
     layout: Layout,
     data: Any,
     state: Any,
@@ -115,12 +118,14 @@ def _run_chunk(
     bounds: Array,
 ) -> tuple[Any, Cursor, Any]:
     """Go from sweep `start` towards `stop`, recording at `first_due` and every `thin` after."""
-    start, stop, first_due, thin = bounds
+    start, stop, first_due, thin, num_warmup = bounds
     over_chains = jax.vmap if layout.vectorised else lambda function: function
 
     def sweep(number: Array, state: Any) -> Any:
+        left = jnp.float32(jnp.maximum(num_warmup - number - 1, 0) / jnp.maximum(num_warmup, 1))
+
         def step(chain: Array, state: Any) -> Any:
-            return step_chain(_chain_key(key, chain, number + 1), state, data)
+            return step_chain(_chain_key(key, chain, number + 1), state, warm(data, left))
 
         return over_chains(step)(numbers, state)
 
@@ -166,14 +171,14 @@ def _run_chunk(
 
 
 @lru_cache(64)
-def _jitted_chunk(step: Callable[..., Any], record: Callable[..., Any], layout: Layout) -> Any:
+def _jitted_chunk(step: Any, record: Any, warm: Any, layout: Layout) -> Any:
     # When chains fill the cores, XLA's own threads would only get in their way.
     serial = (
         {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if layout.cores_are_busy else None
     )
     options = GPU_OPTIONS if layout.vectorised else serial
     chunk = on_mesh(
-        partial(_run_chunk, step, record, layout),
+        partial(_run_chunk, step, record, warm, layout),
         layout.mesh,
         (BY_DEVICE, SHARED, BY_CHAIN, SHARED),
         (BY_DEVICE, SHARED, PartitionSpec(None, CHAINS)),
@@ -189,6 +194,6 @@ def compile_chunk(
     The result carries the caller's JAX settings, which other threads would not inherit.
     """
     state = start_chains.eval_shape(sampler.init, layout.mesh, data, key, numbers)
-    bounds = jax.ShapeDtypeStruct((4,), np.int32)
-    chunk = _jitted_chunk(sampler.step, sampler.record, layout)
+    bounds = jax.ShapeDtypeStruct((5,), np.int32)
+    chunk = _jitted_chunk(sampler.step, sampler.record, sampler.warm, layout)
     return chunk.lower(data, state, key, numbers, bounds).compile()

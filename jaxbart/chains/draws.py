@@ -62,7 +62,8 @@ class ForestDraws:
         num_splits = np.bincount(inner[0], minlength=len(cut))
         return cls(num_splits, is_split, column[inner], cut[inner], value[leaves])
 
-    def _places(self) -> np.ndarray:
+    def places(self) -> np.ndarray:
+        """Give the `(3, node)` forest, slot and tree of each node."""
         sizes = self.num_trees + 2 * self.num_splits
         unread = np.cumsum(sizes) - sizes
 
@@ -75,7 +76,7 @@ class ForestDraws:
 
     def to_heaps(self, like: Forest) -> Forest:
         """Undo `from_heaps`, with the shapes and dtypes of `like`."""
-        places = self._places()
+        places = self.places()
         inner, leaves = tuple(places[:, self.is_split]), tuple(places[:, ~self.is_split])
         heaps: list[Any] = [np.zeros(heap.shape, heap.dtype) for heap in vars(like).values()]
         column, cut, value = (heap.reshape(-1, *heap.shape[-2:]) for heap in heaps)
@@ -144,7 +145,7 @@ class ForestDraws:
 
     def tree_sizes(self) -> tuple[np.ndarray, np.ndarray]:
         """Give the number of leaves and the depth of every tree."""
-        places = self._places()
+        places = self.places()
         tree = places[0] * self.num_trees + places[2]
         depths = np.zeros(len(self) * self.num_trees, int)
         np.maximum.at(depths, tree, np.log2(places[1]).astype(int))

@@ -98,7 +98,7 @@ class _Batch:
         self._snap(last_refresh)
         stop = min(start + self.chunk_sweeps, last_refresh if start < last_refresh else end)
         due = schedule.num_warmup + (self.num_kept + 1) * schedule.thin
-        bounds = np.array([start, stop, due, schedule.thin], np.int32)
+        bounds = np.array([start, stop, due, schedule.thin, schedule.num_warmup], np.int32)
         self.state, *results = self.program(data, self.state, key, self.numbers, bounds)
         cursor: Cursor = jax.device_get(results[0])
         self.sweep, self.overflowed = int(cursor.sweep), not cursor.fits

@@ -19,11 +19,7 @@ def pad_columns(model: Any) -> Any:
     def is_part(part: Any) -> bool:
         return isinstance(part, Bins | ForestPrior)
 
-    parts = jax.tree.leaves(model, is_part)
-    # The sparse prior depends on the number of features.
-    if any(
-        x.width > MOST_ROWS if isinstance(x, Bins) else x.sparse for x in filter(is_part, parts)
-    ):
+    if any(x.width > MOST_ROWS for x in jax.tree.leaves(model, is_part) if isinstance(x, Bins)):
         return model
     pads: dict[type, Any] = {Bins: _pad_bins, ForestPrior: _pad_prior}
     return jax.tree.map(lambda x: pads[type(x)](x) if is_part(x) else x, model, is_leaf=is_part)
@@ -42,11 +38,16 @@ def _pad_prior(prior: ForestPrior) -> ForestPrior:
     def pad(array: Any, filler: float = 0) -> Any:
         return np.pad(array, (0, size - len(array)), constant_values=filler)
 
+    # Only the sparse prior reads these. An index past the end stands for no column.
+    columns: Any = np.array(prior.columns_of_feature)
+    columns[columns == len(prior.num_cuts)] = size
+    spare = [(0, -len(columns) % COLUMN_UNIT), (0, size - columns.shape[1])]
+    columns = np.pad(columns, spare, constant_values=size)
     return replace(
         prior,
         log_proportions=pad(prior.log_proportions, -np.inf),
         num_cuts=pad(prior.num_cuts),
         feature_of_column=pad(prior.feature_of_column),
         log_column_share=pad(prior.log_column_share, -np.inf),
-        columns_of_feature=jax.device_put(np.zeros((0, 0), np.int32)),  # Only sparse reads it.
+        columns_of_feature=columns,
     )

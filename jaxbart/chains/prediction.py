@@ -30,10 +30,6 @@ class Predictor:
     def __init__(self, *forests: ForestDraws, device: str | None = None) -> None:
         self.forests, self.device = forests, device
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out what is derived."""
-        return {"forests": self.forests, "device": self.device}
-
     @cached_property
     def recorded(self) -> RecordedForests:
         """Every forest, on the device."""

@@ -35,17 +35,14 @@ from jaxbart.forest.splitnet import SplitNet
 from jaxbart.forest.sweep import sample_prior
 
 Fitted = TypeVar("Fitted", bound=Posterior)
+# From `(draw, forest, row)` sums and the numbers of their rows, to `(draw, row)` losses.
+Loss = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 USUAL_K = 2.0  # The median of the hyperprior.
-# By `sparse`. Its proportions settle slowly, and then all trees fit the same few features.
-AUTOMATIC: dict[str, dict[bool, float]] = {
-    "num_warmup": {False: 1000, True: 2500},
-    "k": {False: USUAL_K, True: 3.0},
-}
 SHARED_PARAMETERS = """num_chains : int
         Independent chains. On a CPU they share the cores.
-    num_warmup : int or "auto"
-        Sweeps discarded at the start of each chain. "auto" is 1,000, or 2,500 with `sparse`.
+    num_warmup : int
+        Sweeps discarded at the start of each chain.
     num_draws : int
         Draws kept per chain.
     thin : int
@@ -60,8 +57,9 @@ SHARED_PARAMETERS = """num_chains : int
     split_decay : float
     proportions : array_like or mapping by column name, optional
         Fixed relative chances of splitting on each feature; equal by default.
-    sparse : bool
-        Whether to learn which features to split on, under a Dirichlet prior.
+    sparse : bool or "auto"
+        Whether to learn which features to split on, under a Dirichlet prior. "auto" does, unless
+        `proportions` are given.
     concentration : float, optional
     concentration_decay : float
         With `p` features, each Dirichlet parameter is `concentration / p ** concentration_decay`.
@@ -117,16 +115,16 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
 
     num_trees: int = 200
     num_chains: int = 8
-    num_warmup: int | str = "auto"
+    num_warmup: int = 1500
     num_draws: int = 500
     thin: int = 2
     max_depth: int = DEFAULT_MAX_DEPTH
     depth_prior: str = "polynomial"
     split_prob: float | None = None
     split_decay: float = 2.0
-    k: float | str | None = "auto"
+    k: float | None = None
     proportions: ArrayLike | Mapping[Any, float] | None = None
-    sparse: bool = False
+    sparse: bool | str = "auto"
     concentration: float | None = None
     concentration_decay: float = 1.0
     cutpoints: str | Sequence[ArrayLike] = "auto"
@@ -154,11 +152,12 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     def _check_settings(self) -> None:
         """Check the settings that `ForestPrior` and `SplitNet` do not."""
         check_count("num_trees", self.num_trees, 1)
-        for name in "sparse", "prior_only", "keep_forests", "warm_start", "progress":
+        check_choice("sparse", self.sparse, ("auto", False, True))
+        for name in "prior_only", "keep_forests", "warm_start", "progress":
             check_choice(name, getattr(self, name), (False, True))
         self._check_storage(int(self.num_trees))
         if self.k is not None:
-            check_number("k", self._resolve("k"), 1e-6, 1e6)
+            check_number("k", self.k, 1e-6, 1e6)
         if not isinstance(self.start, Run) and self.start != "fork":
             check_choice("start", self.start, list(STARTS))
         if self.target_error is not None:
@@ -179,14 +178,9 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
             check_stored_trees(num_kept * trees_per_draw, num_classes)
         check_traces(num_kept, num_classes)
 
-    def _resolve(self, name: str) -> Any:
-        value = getattr(self, name)
-        return AUTOMATIC[name][self.sparse] if isinstance(value, str) and value == "auto" else value
-
     @property
     def _schedule(self) -> Schedule:
-        num_warmup = self._resolve("num_warmup")
-        return Schedule.create(self.num_chains, num_warmup, self.num_draws, self.thin)
+        return Schedule.create(self.num_chains, self.num_warmup, self.num_draws, self.thin)
 
     def _forest_prior(
         self, schema: Schema, net: SplitNet, reach: float, leaves: str, **settings: Any
@@ -194,14 +188,14 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         """Make the prior under which the sum of the trees has standard deviation `reach / k`."""
         usual = {
             "num_trees": self.num_trees,
-            "scale": reach / (self._resolve("k") or USUAL_K),
+            "scale": reach / (self.k or USUAL_K),
             "sample_scale": self.k is None,
             "max_depth": self.max_depth,
             "depth_prior": self.depth_prior,
             "split_prob": self.split_prob,
             "split_decay": self.split_decay,
             "proportions": schema.in_order("proportions", self.proportions, complete=True),
-            "sparse": self.sparse,
+            "sparse": self.proportions is None if self.sparse == "auto" else self.sparse,
             "concentration": self.concentration,
             "concentration_decay": self.concentration_decay,
         }
@@ -244,7 +238,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         self.n_features_in_ = len(features)
         self.__dict__.pop("feature_names_in_", None)
         if posterior.schema.is_named:
-            self.feature_names_in_ = np.array([feature.name for feature in features], object)
+            self.feature_names_in_ = np.array(posterior.schema.names, object)
         return self
 
     @property
@@ -351,6 +345,10 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     @abstractmethod
     def log_likelihood(self, X: Any, y: Any) -> np.ndarray:
         """Give the `(chain, draw, row)` log-likelihood of each row."""
+
+    def _loss(self, X: Any, y: Any) -> tuple[str, Loss]:
+        """Give the name of the loss of predictions for `y`, and its function."""
+        raise ValueError(f"{type(self).__name__} has no loss to compare y with. Leave y out.")
 
     def fork(self, copies: int = 1, **settings: Any) -> Self:
         """Give an unfitted estimator, with `copies` chains that start from each of these.

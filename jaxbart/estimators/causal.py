@@ -39,7 +39,6 @@ from jaxbart.models.causal import CAUSAL, Causal
 from jaxbart.models.regression import Regression
 
 USUAL_EFFECT_SCALE = 0.25  # In standard deviations of the outcome, or on the probit scale.
-MOST_HEAD_START = 300
 
 
 @dataclass(frozen=True)
@@ -106,8 +105,6 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
     sigma_df: float = 3.0
     sigma_quantile: float = 0.9
     k: float | None = 2.0
-    sparse: bool = True
-    num_warmup: int = 1500
 
     def fit(
         self, X: Any, y: ArrayLike, treatment: ArrayLike, *, propensity: ArrayLike | None = None
@@ -158,9 +155,8 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         else:
             bins = job.bin(full_net, np.column_stack([X, chances]))
             coding = bins.pad_on_host(code(z, chances), 1)
-            head_start = np.int32(min(job.schedule.num_warmup // 3, MOST_HEAD_START))
             offset = None if outcome.probit_offset is None else np.float32(outcome.probit_offset)
-            numbers: Any = coding, np.float32(outcome.sd), head_start, offset
+            numbers: Any = coding, np.float32(outcome.sd), offset
             model = Causal(
                 Regression.padded(bins, outcome.target, ones, prior, noise), effect_prior, *numbers
             )

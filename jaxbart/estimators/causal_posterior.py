@@ -1,7 +1,7 @@
 """The draws of a causal forest, and their summaries in the units of the outcome."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 from scipy import sparse, special, stats
 
 from jaxbart.chains.prediction import Predictor
-from jaxbart.estimators.posterior import Posterior, affine, central_quantiles
+from jaxbart.estimators.posterior import Posterior, Score, affine, central_quantiles
 from jaxbart.estimators.propensity import Propensity
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.splitnet import FeatureNet, SplitNet
@@ -72,7 +72,11 @@ class CausalPosterior(Posterior):
 
     @property
     def link(self) -> Partial:
-        return Partial(affine, 0.0, 1.0 if self.is_binary else self.spread)
+        return Partial(affine, 0.0, self.scores()[None].unit)
+
+    def scores(self) -> dict[Any, Score]:
+        on_probit, on_y = Score("effect on the probit", 0.0), Score("effect", 0.0, self.spread)
+        return {None: on_probit if self.is_binary else on_y}
 
     def subjects(self, matrix: np.ndarray, propensity: np.ndarray) -> Subjects:
         """Read the float64 matrix of new rows."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,10 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
 from jax.tree_util import Partial
+from scipy import special
 
 from jaxbart.chains.prediction import Predictor
-from jaxbart.estimators.posterior import Posterior, central_quantiles
+from jaxbart.estimators.posterior import Posterior, Score, central_quantiles
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.tails import log_below
 
@@ -73,6 +75,24 @@ class ClassPosterior(Posterior):
     @property
     def link(self) -> Partial:
         return Partial(_probabilities, offsets=self.offsets)
+
+    def scores(self) -> dict[Any, Score]:
+        size, name, signs = len(self.offsets), "probit", np.array([[-1.0], [1.0]])
+        if size == 2:
+            name, signs = "log odds", 2 * np.eye(2) - 1
+        elif size > 2:
+            name, signs = "centred log probability", np.eye(size) - 1 / size
+        return {
+            label: Score(f"{name} of {label}", float(row @ self.offsets), signs=row)
+            for label, row in zip(self.classes.tolist(), signs, strict=True)
+        }
+
+    def losses(self, sums: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Give the `(draw, row)` log losses of `(draw, forest, row)` sums on the host."""
+        scores = sums + self.offsets[:, None]
+        if len(self.offsets) == 1:
+            return -special.log_ndtr((2 * labels - 1) * scores[:, 0])
+        return -special.log_softmax(scores, axis=1)[:, labels, np.arange(len(labels))]
 
     def _by_row(self, sums: Array) -> Array:
         return sums.__array_namespace__().asarray(_probabilities(sums, self.offsets))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import ClassifierMixin
 
-from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
+from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator, Loss
 from jaxbart.estimators.calibration import class_level_scores
 from jaxbart.estimators.class_posterior import ClassPosterior
 from jaxbart.estimators.inputs import check_repeats, check_weights, refuse_rows
@@ -75,7 +75,6 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
 
     link: str = "auto"
     offset: ArrayLike | None = None
-    k: float | None = None
     num_warmup: int = 2000  # A label says little, so the scale and the trees settle slowly.
     thin: int = 3
 
@@ -189,13 +188,21 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
     ) -> np.ndarray:
         """Give the `(chain, draw, row)` log probability of each label, times its weight."""
         bins = self._bin(X)
-        y, weights = check_labels(y, bins.num_rows), check_weights(sample_weight, bins.num_rows)
-        known = {label: index for index, label in enumerate(self.classes_.tolist())}
-        labels = np.array([known.get(label, -1) for label in y.tolist()])
-        refuse_rows("y holds a class that the fit never saw", (labels < 0) & (weights > 0))
-        terms = self._posterior.log_probabilities(bins, labels.clip(0))
+        weights = check_weights(sample_weight, bins.num_rows)
+        terms = self._posterior.log_probabilities(bins, self._number(y, weights > 0))
         terms *= weights
         return terms
+
+    def _number(self, y: Any, matters: np.ndarray) -> np.ndarray:
+        """Give each label's place in `classes_`."""
+        known = {label: index for index, label in enumerate(self.classes_.tolist())}
+        labels = np.array([known.get(x, -1) for x in check_labels(y, len(matters)).tolist()])
+        refuse_rows("y holds a class that the fit never saw", (labels < 0) & matters)
+        return labels.clip(0)
+
+    def _loss(self, X: Any, y: Any) -> tuple[str, Loss]:
+        labels = self._number(y, np.ones(read_table(X).num_rows, bool))
+        return "Rise in log loss", lambda sums, rows: self._posterior.losses(sums, labels[rows])
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Give `(row, class, 2)` central intervals, each of which has probability `level`."""

@@ -10,7 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 from scipy import stats
 
-from jaxbart.estimators.posterior import Posterior, central_quantiles
+from jaxbart.estimators.posterior import Posterior, Score, central_quantiles
 from jaxbart.forest.bins import Bins
 
 MIXED_DRAWS = 250  # At most this many evenly spaced draws make up a predictive distribution.
@@ -47,6 +47,9 @@ class CountPosterior(Posterior):
     @property
     def link(self) -> Partial:
         return Partial(_rates, self.offset, self.signs)
+
+    def scores(self) -> dict[Any, Score]:
+        return {None: Score("log rate", self.offset, signs=self.signs)}
 
     def _means(self, sums: Array, exposure: np.ndarray) -> np.ndarray:
         """Give `(draw, row)` means. The offset is added in float64, whatever the units."""

@@ -64,7 +64,7 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
     _spans_hosts = True
 
     family: str = "negative-binomial"
-    k: float | None = None
+    sparse: bool | str = False
     offset: float | None = None
 
     def fit(self, X: Any, y: ArrayLike, *, exposure: ArrayLike | None = None) -> Self:

@@ -70,9 +70,11 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
     bounds: Any = None
     num_nodes: int | None = None
     num_trees: int = 50
+    num_warmup: int = 1000
     num_draws: int = 125
     thin: int = 4
     k: float | None = 2.0
+    sparse: bool | str = False
 
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Sample the posterior. A fit that fails or is interrupted changes nothing.

@@ -135,8 +135,8 @@ class Job:
         record, keep_forests = settings["record"], bool(settings["keep_forests"])
         sampler = make_sampler(gibbs, start, keep_forests, record, units, encode)
         hosts = self.placement.hosts
-        data, key = Data.create(model, rows, hosts), make_key(self.generator)
-        chains = Chains(sampler, key, data, num_chains, self.placement)
+        data = Data.create(model, rows, hosts, settings["start"] in STARTS)
+        chains = Chains(sampler, make_key(self.generator), data, num_chains, self.placement)
         if self.earlier and self.earlier.run.traces:
             _check_records(self.earlier.run, chains.record_shapes()[2])
 

@@ -39,8 +39,6 @@ class BARTMixed(BARTRegressor):
         The name or position of the column of `X` that holds the groups. The trees do not see it.
     slopes : list of str or int
         Up to 8 columns whose slopes differ by group. The trees see these too.
-    k : float, optional
-        As for `BARTRegressor`, but sampled by default.
 
     Attributes
     ----------
@@ -66,7 +64,6 @@ class BARTMixed(BARTRegressor):
 
     group: str | int | None = None
     slopes: Sequence[str | int] = ()
-    k: float | None = None  # How much of the range of y is the groups', only the data can say.
 
     def _grouping(self, table: Table) -> list[int]:
         names = [self.slopes] if np.isscalar(self.slopes) else list(self.slopes)

@@ -10,6 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxbart.estimators.inputs import refuse_rows
+from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.regression_posterior import RegressionPosterior, Rows
 from jaxbart.estimators.schema import Schema
 from jaxbart.forest.bins import Bins
@@ -77,6 +78,7 @@ class MixedPosterior(RegressionPosterior):
     """
 
     estimator = "BARTMixed"
+    scores = Posterior.scores  # The trees hold only part of the mean.
 
     terms: Terms
     effects: np.ndarray

@@ -3,15 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxbart.chains.boxes import Boxes
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.prediction import Predictor
 from jaxbart.estimators.limits import check_memory
@@ -20,6 +21,19 @@ from jaxbart.estimators.schema import Schema
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.recorded import RecordedForests
 from jaxbart.forest.splitnet import SplitNet
+
+
+class Score(NamedTuple):
+    """A prediction that is linear in a draw's forests: `offset + unit * signs @ forests`."""
+
+    name: str
+    offset: float
+    unit: float = 1.0
+    signs: np.ndarray = np.ones(1)
+
+    def to_units(self, sums: Any) -> Any:
+        """Convert sums of the signed forests."""
+        return self.offset + self.unit * sums
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,10 @@ class Posterior(ABC):
     others: dict[str, ForestDraws] = field(default_factory=dict, kw_only=True)
     device: str | None = field(default=None, kw_only=True, metadata={"saved": False})
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is derived."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
@@ -56,7 +74,8 @@ class Posterior(ABC):
         return len(self.net.num_cuts)
 
     @property
-    def _kept_forests(self) -> ForestDraws:
+    def kept_forests(self) -> ForestDraws:
+        """The forests, which must not have been dropped."""
         if not len(self.forests):
             raise ValueError(
                 "This fit dropped its forests. Its results are in traces_ and records_; to "
@@ -67,14 +86,23 @@ class Posterior(ABC):
     @cached_property
     def predictor(self) -> Predictor:
         """The forests, arranged for new rows."""
-        return Predictor(self._kept_forests, device=self.device)
+        return Predictor(self.kept_forests, device=self.device)
 
     @cached_property
     def joint_predictor(self) -> Predictor:
         """The forests and then the others, end to end."""
         if not self.others:
             return self.predictor
-        return Predictor(self._kept_forests, *self.others.values(), device=self.device)
+        return Predictor(self.kept_forests, *self.others.values(), device=self.device)
+
+    @cached_property
+    def boxes(self) -> Boxes:
+        """The forests, arranged for explanations."""
+        return Boxes.of(self.kept_forests, self.net.feature_of_column)
+
+    def scores(self) -> dict[Any, Score]:
+        """Give what explanations are about: one score under None, or one for each class."""
+        raise ValueError(f"{self.estimator} predicts no plain sum of trees, which this needs.")
 
     @property
     @abstractmethod
@@ -109,7 +137,7 @@ class Posterior(ABC):
 
     def _draw_and_feature(self) -> np.ndarray:
         """Give each stored split's index in a flat `(chain, draw, feature)` array."""
-        draw = self._kept_forests.forest_of_split // self.forests_per_draw
+        draw = self.kept_forests.forest_of_split // self.forests_per_draw
         return draw * len(self.net.features) + self.net.feature_of_column[self.forests.column]
 
     def split_counts(self) -> np.ndarray:

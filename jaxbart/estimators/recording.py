@@ -17,6 +17,7 @@ from jaxbart.forest.evaluation import evaluate
 from jaxbart.forest.sweep import ForestState
 from jaxbart.hosts import Hosts
 from jaxbart.models.gibbs import Gibbs, Observation
+from jaxbart.models.regression import with_warmup_left
 
 NUM_WATCHED = 32  # Training rows at which f is traced.
 STARTS = {"roots": sweep.init, "prior": sweep.sample_prior}
@@ -25,19 +26,25 @@ Encoder = Callable[[Any], tuple[Any, ...]]  # From new rows to their bins and a 
 
 
 class Data(NamedTuple):
-    """A model's data and priors, and the rows at which f is traced."""
+    """A model's data and priors, the rows at which f is traced, and whether chains are new."""
 
     model: Any
     watched: Any
+    is_new: Any = True
 
     @classmethod
-    def create(cls, model: Any, rows: np.ndarray, hosts: Hosts) -> "Data":
+    def create(cls, model: Any, rows: np.ndarray, hosts: Hosts, is_new: bool) -> "Data":
         """Watch evenly spaced ones among each host's numbered `rows`."""
         sizes, width = hosts.gather(len(rows)), cls(model, rows).bins.width
         places = (2 * np.arange(NUM_WATCHED) + 1) * sum(sizes) // (2 * NUM_WATCHED)
         places -= sum(sizes[: hosts.index])
         mine = hosts.index * width + rows[places[(places >= 0) & (places < len(rows))]]
-        return cls(pad_columns(model), np.concatenate(hosts.gather(mine), dtype=np.int32))
+        watched = np.concatenate(hosts.gather(mine), dtype=np.int32)
+        return cls(pad_columns(model), watched, np.bool(is_new))
+
+    def warm(self, left: Array) -> "Data":
+        """Tell the model how much warm-up is left. Forked chains have settled already."""
+        return self._replace(model=with_warmup_left(self.model, left * self.is_new))
 
     @property
     def bins(self) -> Bins:
@@ -145,5 +152,5 @@ def make_sampler(
         return {name: jnp.asarray(value) for name, value in kept.items()}
 
     return Sampler(
-        _Init(gibbs, start), _Step(gibbs), _Record(gibbs, keep_forests, record and extra)
+        _Init(gibbs, start), _Step(gibbs), _Record(gibbs, keep_forests, record and extra), Data.warm
     )

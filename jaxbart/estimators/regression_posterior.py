@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 from scipy import stats
 
 from jaxbart.chains.quantiles import central_interval
-from jaxbart.estimators.posterior import Posterior, affine, central_quantiles
+from jaxbart.estimators.posterior import Posterior, Score, affine, central_quantiles
 from jaxbart.forest.bins import Bins
 
 
@@ -44,6 +44,9 @@ class RegressionPosterior(Posterior):
     @property
     def link(self) -> Partial:
         return Partial(affine, self.offset, self.spread)
+
+    def scores(self) -> dict[Any, Score]:
+        return {None: Score("mean of y", self.offset, self.spread)}
 
     def rows(self, matrix: np.ndarray, offsets: np.ndarray) -> Rows:
         """Read the float64 matrix of new rows."""

@@ -1,14 +1,14 @@
 """The scikit-learn estimator for regression."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
-from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
+from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator, Loss
 from jaxbart.estimators.calibration import (
     LEAST_SIGMA,
     Units,
@@ -35,6 +35,8 @@ from jaxbart.forest.splitnet import SplitNet
 from jaxbart.models import regression
 from jaxbart.models.gibbs import Gibbs
 
+HOT_GUESSES = 4  # Warm-up cools from the sd of y, or from this many guesses at sigma.
+
 
 class Problem(NamedTuple):
     """The checked data, in the sampler's units, the forest's prior, and a guess at sigma."""
@@ -59,9 +61,9 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
     ----------
     num_trees : int
         With 1, the model is Bayesian CART.
-    k : float, "auto" or None
-        The prior standard deviation of `f` is the range of `y` over `2 k`. None samples `k`.
-        "auto" is 2, or 3 with `sparse`.
+    k : float, optional
+        The prior standard deviation of `f` is the range of `y` over `2 k`. By default `k` is
+        sampled. `k=2, sparse=False, cutpoints="grid"` is the prior of the 2010 paper.
     leaves : {{"gaussian", "laplace", "truncated"}}
         The prior of a leaf. The last is a normal, cut off at plus and minus `leaf_bound`.
     leaf_bound : float, optional
@@ -185,6 +187,8 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
             sigma = np.sqrt(sample_noise_prior(job.generator, noise, shape)) * units.sigma
         else:
             bins, hosts = job.bin(net, X), job.placement.hosts
+            hot = min(hosts.mean(target**2) - hosts.mean(target) ** 2, (HOT_GUESSES * guess) ** 2)
+            noise = replace(noise, hot=np.float32(hot))
             done = job.sample(
                 gibbs,
                 extend(regression.Regression.padded(bins, target, weights, prior, noise, hosts)),
@@ -271,6 +275,11 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
 
     def _f(self, X: Any) -> np.ndarray:
         return self.predict_draws(X, offset=0.0)
+
+    def _loss(self, X: Any, y: Any, offset: ArrayLike | None = None) -> tuple[str, Loss]:
+        known, spread = self._new_rows(X, offset).offsets + self.offset_, self._posterior.spread
+        left = check_vector("y", y, len(known)) - known
+        return "Rise in squared error", lambda sums, rows: (left[rows] - spread * sums[:, 0]) ** 2
 
     def log_likelihood(
         self,

@@ -161,6 +161,11 @@ class Schema:
     features: tuple[Feature, ...]
     is_named: bool
 
+    @property
+    def names(self) -> list[str]:
+        """The features' names, which for an array are their positions."""
+        return [feature.name for feature in self.features]
+
     @classmethod
     def learn(
         cls,
@@ -218,7 +223,7 @@ class Schema:
         if not hasattr(values, "keys"):
             return values
         by_name = {str(name): value for name, value in values.items()}
-        names = [feature.name for feature in self.features]
+        names = self.names
         if unknown := sorted(by_name.keys() - set(names)):
             raise ValueError(f"{setting} names {unknown[:20]}, but the columns are {names[:20]}.")
         if complete and (absent := [name for name in names if name not in by_name]):
@@ -227,7 +232,7 @@ class Schema:
 
     def locate(self, table: Table, owner: str) -> list[int]:
         """Match columns by name; only where one side has no names does position count."""
-        names = [feature.name for feature in self.features]
+        names = self.names
         if self.is_named and table.names is not None:
             positions = {str(name): position for position, name in enumerate(table.names)}
             if absent := [name for name in names if name not in positions]:

@@ -54,16 +54,18 @@ class Table:
     matrix: np.ndarray | None = None
 
     def position(self, setting: str, column: Any) -> int:
-        """Find the column that a setting gives by its name, or if there is none, its position."""
-        names = list(map(str, self.names or []))
-        if str(column) in names:
-            return names.index(str(column))
-        if isinstance(column, Integral) and -self.num_columns <= int(column) < self.num_columns:
-            return int(column) % self.num_columns
-        held = f"the columns {names[:20]}" if names else f"{self.num_columns} unnamed columns"
-        raise ValueError(
-            f"{setting} must give a column of X, which has {held}; got {column!r:.80}."
-        )
+        """Find the column that a setting gives."""
+        return find_column(setting, column, list(map(str, self.names or [])), self.num_columns)
+
+
+def find_column(setting: str, column: Any, names: list[str], count: int) -> int:
+    """Find a column among `count` by its name, or if there is none, its position."""
+    if str(column) in names:
+        return names.index(str(column))
+    if isinstance(column, Integral) and -count <= int(column) < count:
+        return int(column) % count
+    held = f"the columns {names[:20]}" if names else f"{count} unnamed columns"
+    raise ValueError(f"{setting} must give a column of X, which has {held}; got {column!r:.80}.")
 
 
 def read_table(X: Any) -> Table:

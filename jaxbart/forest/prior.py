@@ -41,6 +41,8 @@ class ForestPrior:
     log_proportions : Array, shape (feature,)
     concentration : Array, shape ()
         The proportions and their concentration; where these are sampled, their first values.
+    num_features : Array, shape ()
+        Entries past these are padding.
     num_cuts, feature_of_column, log_column_share : Array, shape (column,)
     columns_of_feature : Array, shape (most columns of a feature, feature)
     """
@@ -50,6 +52,7 @@ class ForestPrior:
     split_probs: Array
     log_proportions: Array
     concentration: Array
+    num_features: Array
     num_cuts: Array
     feature_of_column: Array
     log_column_share: Array
@@ -150,6 +153,7 @@ class ForestPrior:
             "split_probs": _split_probs(depth_prior, split_prob, split_decay, max_depth),
             "log_proportions": _log_proportions(proportions, len(sizes)),
             "concentration": _total_concentration(concentration, concentration_decay, len(sizes)),
+            "num_features": len(sizes),
             "log_column_share": log_share,
         }
         return cls(
@@ -168,6 +172,11 @@ class ForestPrior:
     def max_depth(self) -> int:
         """The depth at which every node is a leaf."""
         return self.split_probs.shape[-1] - 1
+
+    @property
+    def is_feature(self) -> Array:
+        """Which entries of the proportions are not padding."""
+        return jnp.arange(len(self.log_proportions)) < self.num_features
 
     def leaves(self, log_stretch: Array) -> Leaves:
         """Give the prior of a leaf, with `scale` multiplied by `exp(log_stretch)`."""

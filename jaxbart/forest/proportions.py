@@ -46,7 +46,7 @@ class Proportions:
     @classmethod
     def create(cls, log_weights: Array, concentration: Array, prior: ForestPrior) -> "Proportions":
         """Normalise `log_weights` and share them out among each feature's columns."""
-        log_proportions = jax.nn.log_softmax(log_weights)
+        log_proportions = jax.nn.log_softmax(log_weights, where=prior.is_feature)
         log_mass = log_proportions[prior.feature_of_column] + prior.log_column_share
         return cls(log_proportions, concentration, ColumnTable.create(log_mass, prior.max_depth))
 
@@ -54,11 +54,12 @@ class Proportions:
 def sample_proportions(key: Array, prior: ForestPrior) -> Proportions:
     """Draw the proportions and their concentration from the sparse prior."""
     share_key, weight_key = jax.random.split(key)
-    size, concentration = prior.log_proportions.size, prior.concentration
+    size, concentration = prior.num_features, prior.concentration
     if prior.sample_concentration:
         share = to_uniform(jax.random.bits(share_key, (), jnp.uint32)) ** 2
         concentration = size * share / (1 - share)
-    log_weights = log_gamma_variates(weight_key, jnp.full(size, concentration / size))
+    shapes = jnp.full_like(prior.log_proportions, concentration / size)
+    log_weights = log_gamma_variates(weight_key, shapes)
     return Proportions.create(log_weights, concentration, prior)
 
 
@@ -66,17 +67,18 @@ def update_proportions(
     key: Array, proportions: Proportions, forest: Forest, prior: ForestPrior
 ) -> Proportions:
     """Draw the proportions, and the concentration unless it is fixed, given the trees."""
-    total_key, time_key, concentration_key, weight_key = jax.random.split(key, 4)
-    concentration = proportions.concentration
+    total_key, time_key, shape_key, weight_key = jax.random.split(key, 4)
+    concentration, size = proportions.concentration, prior.num_features
     # Times are in units of 1 / sum(g), whose log can be -1e6 and would swamp them.
     log_total = log_gamma_variates(total_key, concentration)
     counts, log_times = _open_times(time_key, proportions.table, forest, prior)
     if prior.sample_concentration:
         log_rates = jax.nn.softplus(log_times - log_total)
-        concentration = _draw_concentration(concentration_key, concentration, counts, log_rates)
-    log_weights = log_gamma_variates(weight_key, concentration / counts.size + counts)
+        concentration = size * _draw_shape(shape_key, concentration / size, counts, log_rates)
+    log_weights = log_gamma_variates(weight_key, concentration / size + counts)
     log_rates = jnp.logaddexp(log_total, log_times)
-    return Proportions.create(log_weights - (log_rates - log_rates.min()), concentration, prior)
+    least = log_rates.min(where=prior.is_feature, initial=jnp.inf)
+    return Proportions.create(log_weights - (log_rates - least), concentration, prior)
 
 
 def _open_times(
@@ -121,8 +123,8 @@ def _open_times(
     return counts, logsumexp(shared.get(mode="fill", fill_value=-jnp.inf), axis=0)
 
 
-def _draw_concentration(key: Array, concentration: Array, counts: Array, log_rates: Array) -> Array:
-    """Draw from the conditional with `g` integrated out, on a random grid through the present.
+def _draw_shape(key: Array, present: Array, counts: Array, log_rates: Array) -> Array:
+    """Draw the Dirichlet parameter with `g` integrated out, on a random grid through the present.
 
     The grid is even in the log, and its spacing and position do not depend on the present
     value, so this is a Gibbs step on the continuous parameter and no approximation.
@@ -130,7 +132,7 @@ def _draw_concentration(key: Array, concentration: Array, counts: Array, log_rat
     grid_key, choice_key = jax.random.split(key)
     position, spacing = jax.random.uniform(grid_key, (2,), jnp.float32)
     steps = jnp.arange(GRID_SIZE, dtype=jnp.float32) - jnp.floor(position * GRID_SIZE)
-    log_shape = jnp.log(concentration / counts.size) + steps * 0.02 * 25**spacing
+    log_shape = jnp.log(present) + steps * 0.02 * 25**spacing
     shape = jnp.exp(log_shape)
 
     def add_factors(block: Array, total: Array) -> Array:
@@ -143,4 +145,4 @@ def _draw_concentration(key: Array, concentration: Array, counts: Array, log_rat
     log_density = jax.nn.log_sigmoid(log_shape) / 2 + jax.nn.log_sigmoid(-log_shape)
     log_density = lax.fori_loop(0, counts.max() // COUNT_BLOCK + 1, add_factors, log_density)
     log_density -= shape * log_rates.sum()
-    return shape[jax.random.categorical(choice_key, log_density)] * counts.size
+    return shape[jax.random.categorical(choice_key, log_density)]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbart.forest.bins import Bins
-from jaxbart.forest.steps import GROUP, Steps, merge_steps, sum_steps
+from jaxbart.forest.steps import GROUP, Steps, pool_steps, sum_steps
 
 LEAST_STEPS = 2**16
 MEAN_RUN = 64 * GROUP  # Steps of the mean in one running sum, which keeps its rounding small.
@@ -50,7 +50,8 @@ class RecordedForests:
     def mean(self) -> "RecordedForests":
         """Merge the forests into their mean, which is far quicker to evaluate. Host code."""
         count, end = math.prod(self.shape), int(self.bounds[-1])
-        steps = merge_steps(jax.tree.map(lambda field: np.asarray(field)[:end], self.steps), count)
+        steps, _ = pool_steps(jax.tree.map(lambda field: np.asarray(field)[:end], self.steps))
+        steps = replace(steps, height=np.divide(steps.height, count).astype(np.float32))
         size = np.size(steps.height)
         num_runs = 2 ** (size // MEAN_RUN).bit_length()
         bounds = np.minimum(MEAN_RUN * np.arange(num_runs + 1), size)

@@ -55,8 +55,8 @@ def sum_steps(steps: Steps, start: Array, stop: Array, codes: Array) -> Array:
     return lax.fori_loop(0, num_groups, add_group, jnp.zeros(codes.shape[1], jnp.float32))
 
 
-def merge_steps(steps: Steps, count: int) -> Steps:
-    """Average `count` forests on the host, pooling the steps that share a path from the root."""
+def pool_steps(steps: Steps) -> tuple[Steps, np.ndarray]:
+    """Add up on the host the steps that share a path from the root; say where each went too."""
     column, cut, parent, height = map(np.asarray, vars(steps).values())
     num_codes = int(cut.max(initial=0)) + 1
     rule = column.astype(np.int64) * num_codes + cut
@@ -70,12 +70,13 @@ def merge_steps(steps: Steps, count: int) -> Steps:
         keys.append(distinct)
         size += len(distinct)
     links, rules = np.divmod(np.concatenate(keys), num_rules)
-    return Steps(
+    merged = Steps(
         column=(rules // num_codes).astype(np.int32),
         cut=(rules % num_codes).astype(cut.dtype),
         parent=links.astype(np.int32),
-        height=(np.bincount(pooled, height, size) / count).astype(np.float32),
+        height=np.bincount(pooled, height, size),
     )
+    return merged, pooled
 
 
 def levels(parent: np.ndarray) -> Iterator[np.ndarray]:

@@ -19,6 +19,10 @@ from jaxbart.models.classification import draw_latent, probit_log_likelihood
 from jaxbart.models.gibbs import Gibbs, Observation, Start
 from jaxbart.models.regression import Regression, RegressionState
 
+# The share of the warm-up in which the effect's forest stands still. It would otherwise take up
+# what the baseline has yet to learn, and keep that for thousands of sweeps.
+HEAD_START = 0.2
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -30,9 +34,6 @@ class Causal:
     coding : Array, shape (row,)
         Never 0.
     constant_sd : Array, shape ()
-    head_start : Array, shape ()
-        Sweeps of warm-up in which the effect's forest stands still. It would otherwise take up
-        what the baseline has yet to learn, and keep that for thousands of sweeps.
     probit_offset : Array, shape (), or None
         With one, the target holds signs and the noise variance is fixed at 1.
     """
@@ -41,7 +42,6 @@ class Causal:
     effect_prior: ForestPrior
     coding: ByRow
     constant_sd: Array
-    head_start: Array
     probit_offset: Array | None
 
 
@@ -82,7 +82,7 @@ def step(key: Array, state: CausalState, model: Causal) -> CausalState:
         left = slopes - state.constant
         return sweep.step(effect_key, trees, model.effect_prior, bins, left, precision)[0]
 
-    effect = sweep.only_if(base.trees.num_sweeps > model.head_start, update, state.effect)
+    effect = sweep.only_if(jnp.less(model.base.warmup_left, 1 - HEAD_START), update, state.effect)
     effect = replace(effect, num_sweeps=base.trees.num_sweeps)  # Both recompute their fits at once.
     weight = bins.sum_rows(precision) + model.constant_sd**-2
     noise = jax.random.normal(constant_key, dtype=jnp.float32) * lax.rsqrt(weight)

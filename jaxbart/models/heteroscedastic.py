@@ -50,9 +50,7 @@ def step(key: Array, state: HeteroscedasticState, model: Heteroscedastic) -> Het
     """Update the mean, the precision's forest, and its level."""
     mean_key, precision_key, noise_key = jax.random.split(key, 3)
     base, variance = model.given(state.precision), state.base.noise_variance
-    trees, _ = sweep.step(
-        mean_key, state.base.trees, base.prior, base.bins, base.target, base.weights / variance
-    )
+    trees = regression.step_trees(mean_key, state.base, base)
     # Where all outcomes are equal, nothing else would stop the precision short of overflow.
     residuals = jnp.sqrt((base.target - trees.fit) ** 2 + LEAST_SIGMA**2)
     halves = jnp.full_like(residuals, 0.5)

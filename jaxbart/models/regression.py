@@ -1,6 +1,7 @@
 """Regression with Gaussian noise: `target ~ Normal(fit, noise_variance / weights)`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from jaxbart.hosts import ALONE, Hosts
 from jaxbart.models.gibbs import Gibbs, Observation, Start
 
 LEAST_SIGMA = 1e-6  # As a share of the range of y: float32 resolves the fit little further.
+COOLING_SHARE, COOLING_FACTOR = 0.8, 1e-4  # Of the warm-up, and of the variance.
 
 
 @jax.tree_util.register_dataclass
@@ -23,7 +25,9 @@ LEAST_SIGMA = 1e-6  # As a share of the range of y: float32 resolves the fit lit
 class NoisePrior:
     """The noise variance is `scale / Gamma(concentration)`, or stays at `start` if `is_fixed`.
 
-    `bounds`, of shape `(2,)`, cut off the prior of the variance.
+    `bounds`, of shape `(2,)`, cut off the prior of the variance. In warm-up, the trees see a
+    variance no less than one that falls from `hot`. Where there is little noise, they would
+    otherwise freeze in the shapes of their first few sweeps.
     """
 
     concentration: ArrayLike
@@ -31,6 +35,7 @@ class NoisePrior:
     start: ArrayLike
     is_fixed: ArrayLike
     bounds: ArrayLike | None = None
+    hot: ArrayLike = 0.0
 
 
 @jax.tree_util.register_dataclass
@@ -43,6 +48,7 @@ class Regression:
     weights: ByRow
     prior: ForestPrior
     noise_prior: NoisePrior
+    warmup_left: Array | float = 0.0
 
     @classmethod
     def padded(
@@ -57,6 +63,17 @@ class Regression:
         """Pad host arrays, so that similar sizes share compiled code."""
         given = bins.pad_on_host(weights) if hosts.spread(weights) else np.float32(weights[0])
         return cls(bins.with_padding(), bins.pad_on_host(target), given, prior, noise_prior)
+
+
+def with_warmup_left(model: Any, left: Array) -> Any:
+    """Set the share of the warm-up that is left, in any regression that `model` holds."""
+
+    def is_part(part: Any) -> bool:
+        return isinstance(part, Regression)
+
+    return jax.tree.map(
+        lambda x: replace(x, warmup_left=left) if is_part(x) else x, model, is_leaf=is_part
+    )
 
 
 @jax.tree_util.register_dataclass
@@ -74,11 +91,18 @@ def init(key: Array, model: Regression, start: Start = sweep.init) -> Regression
     return RegressionState(trees, jnp.asarray(model.noise_prior.start, jnp.float32))
 
 
+def step_trees(key: Array, state: RegressionState, model: Regression) -> sweep.ForestState:
+    """Update the forest."""
+    cooled = (1 - model.warmup_left) / COOLING_SHARE
+    least = jnp.where(cooled < 1, model.noise_prior.hot * COOLING_FACTOR**cooled, 0)
+    precision = model.weights / jnp.maximum(state.noise_variance, least)
+    return sweep.step(key, state.trees, model.prior, model.bins, model.target, precision)[0]
+
+
 def step(key: Array, state: RegressionState, model: Regression) -> RegressionState:
     """Update the forest, and then the noise."""
     forest_key, noise_key = jax.random.split(key)
-    precision = model.weights / state.noise_variance
-    trees, _ = sweep.step(forest_key, state.trees, model.prior, model.bins, model.target, precision)
+    trees = step_trees(forest_key, state, model)
     variance = update_noise(noise_key, state.noise_variance, model.target - trees.fit, model)
     return RegressionState(trees, variance)
 

@@ -1,5 +1,3 @@
-import pickle
-
 import jax
 import numpy as np
 import pytest
@@ -35,7 +33,6 @@ def test_stored_draws_predict_as_the_heaps_do(num_trees, num_rows, accelerated, 
     expected = np.array([ref.sum_of_trees(forest, ref.data_codes(bins)) for forest in forests])
     np.testing.assert_allclose(draws, expected, atol=1e-4)
     np.testing.assert_allclose(mean, expected.mean(axis=0), atol=1e-4)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(predictor)).mean(bins), mean)
 
 
 def test_heaps_survive_a_trip_through_stored_draws():

@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 from jaxbart import ForestPrior, SplitNet, init, step, step_counts
+from jaxbart.chains.padding import pad_columns
 from tests import reference as ref
 from tests.monte_carlo import assert_mean, run_chains
 
@@ -114,6 +115,8 @@ def test_two_trees_match_the_enumerated_posterior(rows, precision, settings, acc
     net = SplitNet.from_data(rows, categories={1: np.zeros(3)} if "max_depth" in settings else None)
     bins, prior = ref.shaped(net.encode(rows), accelerated), make_prior(net, **settings)
     trees, joint, means = enumerate_pairs(net, ref.data_codes(bins), prior, precision)
+    if "max_depth" in settings:  # Spare columns and features must change nothing.
+        bins, prior = jax.device_put(pad_columns((net.bin(rows), prior)))
 
     def measure(state):
         first = jnp.exp(state.proportions.log_proportions[0])

@@ -172,7 +172,7 @@ def test_causal_forests(offset):
     if offset is not None:
         base = regression(np.ones(11), 0.8, replace(NOISE, is_fixed=True))
     coding = BINS.pad_on_host(np.arange(11) % 3 % 2 - np.linspace(0.1, 0.8, 11), 1)
-    model = causal.Causal(base, make_prior(1.3), coding, np.float32(0.7), np.int32(20), offset)
+    model = causal.Causal(base, make_prior(1.3), coding, np.float32(0.7), offset)
 
     def mean(state):
         return state.base.trees.fit + coding * (state.constant + state.effect.fit)

@@ -1,4 +1,4 @@
-"""Plots of a fit's chains. Each takes and returns matplotlib axes.
+"""Plots of a fit's chains.
 
 `name` is a key of the model's `traces_` or `records_`, and `index` picks one of its elements.
 """
