@@ -16,6 +16,7 @@ from jaxbart.chains import driver
 
 SETTINGS = {"num_trees": 16, "max_depth": 3, "num_chains": 2, "num_warmup": 0, "num_draws": 55}
 SETTINGS |= {"thin": 1, "progress": False, "random_state": 0, "device": "cpu"}
+SETTINGS |= {"k": 2, "sparse": False}
 CUT = 301
 
 

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 from scipy import special
 
-from jaxbart import BARTCausal, BARTClassifier, BARTDensity, BARTRegressor, explain, plots
+from jaxbart import BARTCausal, BARTClassifier, BARTRegressor, explain, load, plots
 from jaxbart.chains import boxes
+from tests.estimators.test_files import SAVED
 
 RNG, SIZE = np.random.default_rng(0), 200
 X = pd.DataFrame(
@@ -29,7 +30,7 @@ Y, Z = 500 + 20 * (F + RNG.normal(0, 0.3, SIZE)), RNG.random(SIZE) < 0.5
 LABELS = np.array(["low", "mid", "high"])[np.digitize(Y, [520, 545])]
 # Deep trees give boxes of many features, and several rules on one.
 SMALL = {"num_trees": 20, "split_decay": 0.7, "num_chains": 2, "num_warmup": 200, "num_draws": 4}
-SMALL |= {"progress": False, "random_state": 0}
+SMALL |= {"progress": False, "random_state": 0, "k": 2, "sparse": False}
 ROWS, BACKGROUND = X[:3], X[10:17]
 
 
@@ -228,7 +229,7 @@ def test_what_cannot_be_answered_is_refused(name, call, message):
 
 
 def test_a_density_is_refused():
-    model = BARTDensity(**SMALL).fit(X[["$x_$"]])
+    model = load(SAVED / "version-1-density.jaxbart")
     with pytest.raises(ValueError, match="no plain sum"):
         explain.shapley_values(model, X)
 

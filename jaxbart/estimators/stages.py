@@ -37,7 +37,7 @@ class Stages:
         most_thin = math.inf if is_timed else MOST_THINNING * schedule.thin
         if done:
             schedule = replace(schedule, num_warmup=done.run.num_warmup, thin=done.run.thin)
-        halfway = (self.clock() + self.deadline) / 2
+        halfway, most_warmup = (self.clock() + self.deadline) / 2, schedule.num_warmup
 
         with progress_bar(schedule.num_chains * schedule.num_sweeps, self.progress) as bar:
             while True:
@@ -53,8 +53,11 @@ class Stages:
                     schedule, done = longer, done.thinned(2)
                     bar.total = schedule.num_chains * schedule.num_sweeps
                     continue
-                if 0 < sweep < schedule.num_warmup and not num_kept and began > halfway:
-                    schedule = replace(schedule, num_warmup=sweep)
+                if is_timed and pace and sweep < schedule.num_warmup:
+                    # The end of the warm-up is set ahead, so that its cooling ends in time too.
+                    periods = pace * max(halfway - began, 0) // REFRESH_PERIOD
+                    num_warmup = min(most_warmup, sweep + REFRESH_PERIOD * int(periods))
+                    schedule = replace(schedule, num_warmup=num_warmup)
 
                 end = schedule.num_sweeps
                 if is_timed or self.save:

@@ -5,6 +5,7 @@ each order in which its values may be cut: a complete number has one; a number w
 values has two, with those lowest and highest; a category has several orders of its levels.
 """
 
+import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,7 +23,8 @@ from jaxbart.forest.bins import Bins, padded_size
 from jaxbart.hosts import ALONE, Hosts
 
 NUM_CUTS = 254  # The most that codes of one byte allow, beside the code for padding.
-NUM_GRID_CUTS = 54  # Of those, how many "auto" spends on long tails.
+GRID_SHARES = 0.2, 0.67  # The least and the most of its cuts that "auto" puts at even distances.
+FEW_VALUES = 12  # A feature with no more is taken for codes, whose distances say little.
 BLOCK_ROWS = 2**13  # Rows that a thread encodes at a time.
 NUM_ORDERS = 7  # Shuffled orders of a category's levels.
 
@@ -130,8 +132,8 @@ class SplitNet:
             Numbers, with NaN where missing.
         cutpoints : {"auto", "quantile", "grid", "observed"} or one list per feature
             "observed" cuts halfway between all neighbouring values. "quantile" keeps up to 254
-            of those cuts, at even ranks. "grid" spaces 254 evenly over the range. "auto" is
-            "quantile" with 54 of its cuts at even distances, to resolve long tails.
+            of those cuts, at even ranks. "grid" spaces 254 evenly over the range. "auto" mixes
+            those two, which serves both the bulk and long tails.
         categories : mapping from feature to array_like of shape (level + 1,), optional
             The features that hold level numbers from 0, each with a score for every level and
             then for missing values. Trees cut the levels in shuffled orders and in the order of
@@ -228,31 +230,39 @@ def place_cutpoints(
 ) -> np.ndarray:
     """Place the cutpoints of one feature by a method of `SplitNet.from_data`."""
     check_choice("cutpoints", method, ("auto", "quantile", "grid", "observed"))
-    values = np.sort(values[np.isfinite(values)])
-    distinct = np.append(values[:1], values[1:][values[1:] > values[:-1]])
-    distinct = hosts.union(distinct if method == "observed" else distinct[: num_cuts + 2])
+    values, (least, most) = np.sort(values[np.isfinite(values)]), GRID_SHARES
+    sizes = {"observed": sys.maxsize, "auto": round(num_cuts * (1 - least))}
+    by_rank = _cuts_by_rank(values, sizes.get(method, num_cuts), hosts)
+    if method in ("observed", "quantile") or len(by_rank) < (FEW_VALUES if method == "auto" else 1):
+        return by_rank
+    ends = hosts.min(values.min(initial=np.inf)), hosts.max(values.max(initial=-np.inf))
+    if method == "grid":
+        return np.unique(_even_grid(*ends, num_cuts))
+    size = min(num_cuts - len(by_rank), int(len(by_rank) * most / (1 - most)))
+    # Round shares could meet round values, and then the units would decide the side.
+    return np.union1d(by_rank, _even_grid(*ends, size, phase=2**0.5 / 100))
+
+
+def _cuts_by_rank(ordered: np.ndarray, size: int, hosts: Hosts) -> np.ndarray:
+    """Cut halfway between neighbouring values; if that makes over `size`, only at even ranks."""
+
+    def count_below(bounds: Any, side: Literal["left", "right"] = "left") -> np.ndarray:
+        return hosts.sum(np.searchsorted(ordered, bounds, side))
+
+    distinct = np.append(ordered[:1], ordered[1:][ordered[1:] > ordered[:-1]])
+    distinct = hosts.union(distinct[: size + 2])
     below, above = distinct[:-1], distinct[1:]
-
-    def count_below(bounds: ArrayLike, side: Literal["left", "right"] = "left") -> np.ndarray:
-        return hosts.sum(np.searchsorted(values, np.asarray(bounds), side))
-
-    if len(below) and method != "observed":
-        low, high = distinct[0], hosts.max(values.max(initial=-np.inf))
-        if method == "grid":
-            return np.unique(_even_grid(low, high, num_cuts))
-        if len(below) > num_cuts:
-            num_grid = NUM_GRID_CUTS if method == "auto" else 0
-            by_distance = count_below(_even_grid(low, high, num_grid)) - 1
-            by_rank = np.ceil(_even_grid(-1, count_below(np.inf) - 1, num_cuts - num_grid))
-            ranks = np.append(by_distance, by_rank).clip(0, count_below(high) - 1).astype(int)
-            below = np.unique(hosts.at_ranks(values, ranks))
-            above = hosts.at_ranks(values, count_below(below, "right"))
+    if len(below) > size:
+        last = count_below(hosts.max(ordered.max(initial=-np.inf))) - 1
+        ranks = np.ceil(_even_grid(-1, count_below(np.inf) - 1, size)).clip(0, last).astype(int)
+        below = np.unique(hosts.at_ranks(ordered, ranks))
+        above = hosts.at_ranks(ordered, count_below(below, "right"))
     middle = below / 2 + above / 2
     return np.where(middle < above, middle, below)  # Adjacent floats have no middle.
 
 
-def _even_grid(low: Any, high: Any, size: int) -> np.ndarray:
-    share = np.arange(1, size + 1) / (size + 1)
+def _even_grid(low: Any, high: Any, size: int, phase: float = 0.0) -> np.ndarray:
+    share = (np.arange(1, size + 1) + phase) / (size + 1)
     return low * (1 - share) + high * share
 
 

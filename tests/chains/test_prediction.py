@@ -8,7 +8,7 @@ from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.prediction import Predictor
 from jaxbart.chains.quantiles import central_interval
 from jaxbart.forest.packing import pack
-from jaxbart.forest.steps import merge_steps
+from jaxbart.forest.steps import pool_steps
 from tests import reference as ref
 
 
@@ -71,7 +71,7 @@ def test_packing_says_when_the_nodes_do_not_fit():
 def test_repeated_trees_are_pooled_for_the_mean():
     tree = {1: (0, 3), 3: (1, 2)}
     draws = ForestDraws.from_packed(record([ref.to_forest([tree, tree, {1: (0, 3)}], 2)] * 5, 16))
-    assert len(merge_steps(draws.to_steps()[1], len(draws)).height) == 2
+    assert len(pool_steps(draws.to_steps()[1])[0].height) == 2
 
 
 @pytest.mark.parametrize("sigma", [1e-3, 0.3, 50.0])

@@ -16,6 +16,7 @@ IS_HIGH = X[:, 0] + RNG.normal(0, 0.1, 240) > 0.6
 
 def fit(y=IS_HIGH, sample_weight=None, X=X, **settings):
     defaults = {"num_trees": 20, "num_warmup": 100, "num_draws": 50, "thin": 1, "k": 2}
+    defaults["sparse"] = False
     return BARTClassifier(**defaults | settings, random_state=0).fit(X, y, sample_weight)
 
 

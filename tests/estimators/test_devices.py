@@ -17,13 +17,14 @@ from tests.monte_carlo import assert_mean
 
 SMALL = {"num_trees": 16, "max_depth": 3, "num_chains": 3, "num_warmup": 0, "num_draws": 12}
 SMALL |= {"thin": 1, "progress": False, "random_state": 0, "device": "cpu"}
+SMALL |= {"k": 2, "sparse": False}
 RNG = np.random.default_rng(0)
 X = np.column_stack([RNG.random((641, 2)), RNG.integers(7, size=641)])
 Y, Z = np.sin(5 * X[:, 0]) + X[:, 2] / 4 + RNG.normal(0, 0.5, len(X)), RNG.random(len(X)) < 0.4
 COUNTS = RNG.poisson(np.exp(Y))
 MODELS = {
     "regression": (jaxbart.BARTRegressor(**SMALL), (Y,), {}),
-    "mixed": (jaxbart.BARTMixed(group=2, slopes=[0], sparse=True, **SMALL), (Y, 1 + Z), {}),
+    "mixed": (jaxbart.BARTMixed(group=2, slopes=[0], **SMALL), (Y, 1 + Z), {}),
     "noisy": (jaxbart.BARTHeteroscedastic(num_noise_trees=16, **SMALL), (Y,), {}),
     "poisson": (jaxbart.BARTCounts(family="poisson", **SMALL), (COUNTS,), {}),
     "causal": (jaxbart.BARTCausal(num_effect_trees=16, **SMALL), (Y, Z), {"propensity": 0.4}),
@@ -104,7 +105,7 @@ def test_latent_variates_on_four_shards_give_the_posterior_of_one_device():
     model = jaxbart.BARTClassifier(**SMALL | {"num_chains": 24, "num_warmup": 20, "num_draws": 40})
 
     one, many = (
-        model.set_params(shards=shards, k=2.0).fit(rows, y).traces_["f"][..., 0]
+        model.set_params(shards=shards).fit(rows, y).traces_["f"][..., 0]
         for shards in (None, {"rows": 4})
     )
 

@@ -12,6 +12,7 @@ from jaxbart import BARTClassifier, BARTDensity, BARTRegressor
 from tests.monte_carlo import assert_mean
 
 SETTINGS = {"num_trees": 16, "num_chains": 40, "max_depth": 3, "progress": False, "random_state": 0}
+SETTINGS["sparse"] = False
 X = np.array([[0, 0.1], [0, 0.2], [0, 0.7], [1, 0.2], [1, 0.9], [1, 0.9], [1, 0.7]])
 REPEATS, FRACTIONS = np.array([1, 2, 1, 3, 1, 1, 0]), np.array([0.4, 2.5, 1, 0.1, 1, 0.7, 1.2])
 
@@ -34,7 +35,7 @@ def assert_posterior(model, data, measure, log_likelihood, **prior_settings):
 
 def test_the_truncated_model():
     y, bounds = np.array([11.0, 14, 8, 15, 19, 16, 13]), (2.5, 5)
-    model = BARTRegressor(leaves="truncated", leaf_bound=0.6, sigma_bounds=bounds, **SETTINGS)
+    model = BARTRegressor(leaves="truncated", k=2, leaf_bound=0.6, sigma_bounds=bounds, **SETTINGS)
 
     def log_likelihood(fit):
         sd = fit.sigma_[..., None] / np.sqrt(FRACTIONS)

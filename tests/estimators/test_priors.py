@@ -39,7 +39,7 @@ def test_the_sparse_prior_finds_five_features_among_2000():
     X, y = datasets.make_regression(datasets.friedman, 400, 2000, random_state=0)
     new, truth = datasets.make_regression(datasets.friedman, 500, 2000, 0, random_state=1)
 
-    model = BARTRegressor(sparse=True, random_state=0).fit(X, y)
+    model = BARTRegressor(random_state=0).fit(X, y)
 
     assert np.all(model.inclusion_probabilities_[:5] > 0.5)
     assert np.sum(model.inclusion_probabilities_[5:] > 0.5) <= 2

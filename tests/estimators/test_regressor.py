@@ -185,9 +185,15 @@ def test_a_pickled_model_is_small_and_predicts_alike(model):
 
 
 def test_a_grid_search_or_a_similar_table_compiles_nothing_new(model, compilations):
-    fit()
+    fit(), fit(k=2)
     compilations.clear()
-    grid = {"k": [1, 3], "sigma_df": [5], "num_draws": [7], "num_chains": [2], "split_prob": [0.5]}
+    grid = {
+        "k": [1, 3, None],
+        "sigma_df": [5],
+        "num_draws": [7],
+        "num_chains": [2],
+        "split_prob": [0.5],
+    }
     search = GridSearchCV(model, grid, scoring=lambda model, X, y: -model.sigma_.mean()).fit(X, Y)
     fit(np.hstack([X, np.where(X > 9, X, np.nan)])[:99], Y[:99])
     assert search.best_score_ > -1
@@ -219,7 +225,7 @@ def test_a_grid_search_or_a_similar_table_compiles_nothing_new(model, compilatio
         {"sigma_df": 0},
         {"sigma_quantile": 1.5},
         {"sparse": "yes"},
-        {"concentration": 1.0},
+        {"concentration": 1.0, "sparse": False},
         {"concentration": -1, "sparse": True},
         {"concentration_decay": 2, "sparse": True},
         {"proportions": [1, 1, 1]},

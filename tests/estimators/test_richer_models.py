@@ -12,7 +12,7 @@ from sklearn.base import clone
 from jaxbart import BARTCausal, BARTCounts, BARTHeteroscedastic, BARTMixed, load
 
 SHORT = {"num_trees": 32, "max_depth": 4, "num_chains": 4, "num_warmup": 500, "num_draws": 100}
-SHORT |= {"thin": 5, "random_state": 0, "progress": False}
+SHORT |= {"thin": 5, "sparse": False, "random_state": 0, "progress": False}
 NUM_ROWS, NUM_SCHOOLS = 1200, 60
 EFFECTS = np.random.default_rng(1).multivariate_normal([0, 0], [[9, 0.6], [0.6, 0.16]], 1000)
 

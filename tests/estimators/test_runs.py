@@ -65,7 +65,7 @@ def test_an_unseeded_fit_goes_on_thinner_and_keeps_its_draws():
     ("settings", "y", "cause"),
     [
         ({}, Y + (np.arange(101) == 7), "other data"),
-        ({"k": 3.0}, Y, "k='auto'"),
+        ({"k": 3.0}, Y, "k=2"),
         ({"num_chains": 4}, Y, "num_chains=3"),
         ({"num_draws": 5}, Y, "20 draws"),
         ({"thin": 3}, Y, "multiple of 2"),
@@ -157,8 +157,12 @@ def test_a_time_limit_ends_a_run_as_a_plain_one_would_have_ended(settings, monke
 
     assert 900 < clock[0] <= 1000
     sweeps, thin = model.sweeps_, np.diff(model.sweeps_)[0]
-    plain = regressor(num_warmup=sweeps[0] - thin, num_draws=len(sweeps), thin=thin)
-    assert_same_draws(model, plain.fit(X, Y))
+    plain = regressor(num_warmup=sweeps[0] - thin, num_draws=len(sweeps), thin=thin).fit(X, Y)
+    if "num_warmup" in settings:  # Its first stage cooled more slowly, but the cooling has ended.
+        assert sweeps[0] - thin == 500
+        assert model.sigma_[:, 0].mean() == pytest.approx(plain.sigma_.mean(), rel=0.15)
+    else:
+        assert_same_draws(model, plain)
 
 
 def test_a_warm_up_that_was_cut_short_is_finished_by_going_on(tmp_path):

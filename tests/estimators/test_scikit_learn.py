@@ -4,7 +4,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from jaxbart import BARTClassifier, BARTDensity, BARTRegressor
 
 SMALL = {"num_trees": 32, "num_chains": 1, "num_warmup": 50, "num_draws": 20, "max_depth": 2}
-SMALL |= {"thin": 1, "random_state": 0}
+SMALL |= {"thin": 1, "k": 2, "sparse": False, "random_state": 0}
 EXPECTED_FAILURES = {
     BARTRegressor: {
         "check_sample_weight_equivalence_on_dense_data": "a weight is a precision, not a count"

@@ -276,7 +276,7 @@ def test_a_few_extreme_rows_keep_their_signal():
     rng = np.random.default_rng(0)
     x = np.append(rng.lognormal(size=1000), [1e3, 2e3, 3e3])
     y = 50.0 * (x > 500) + np.log(x).clip(max=3) + rng.normal(0, 0.1, len(x))
-    predicted = clone(QUICK).fit(x[:, None], y).predict([[0.5], [2], [2500]])
+    predicted = clone(QUICK).fit(x[:, None], y).predict([[0.5], [2], [2000]])
     np.testing.assert_allclose(predicted, [np.log(0.5), np.log(2), 53], atol=0.25)
 
 

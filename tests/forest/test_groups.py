@@ -27,7 +27,7 @@ def test_one_pass_gives_each_tree_the_sums_after_the_earlier_trees(num_rows, num
         sites = choose_sites(jax.random.bits(key, (6, NUM_TREES)), forest, prior, table)
         where = sites.column, sites.box, sites.slot, jax.numpy.pad(sites.cuts, [(1, 0), (0, 0)])
         tally = Tally.of(
-            find_groups(accelerated, *where, 0, NUM_TREES), Sums(np.float32(2), 2 * residuals)
+            cpu, find_groups(accelerated, *where, 0, NUM_TREES), Sums(np.float32(2), 2 * residuals)
         )
         sums = []
         for change in changes:
