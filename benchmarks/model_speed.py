@@ -49,6 +49,8 @@ def time_jaxbart(model, data, run):
         "num_draws": run.num_draws,
         "thin": 1,
         "progress": False,
+        "k": 2,
+        "sparse": False,
     }
     if model in ("intercepts", "slopes"):
         estimator = jaxbart.BARTMixed(group=-1, slopes=[2] if model == "slopes" else [], **settings)

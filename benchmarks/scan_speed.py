@@ -42,7 +42,7 @@ def measure(num_rows):
     data = ForestPrior.create(net, scale=np.ptp(y) / 4), net.encode(X), np.float32(y - y.mean())
     lengths = {"num_chains": 1, "num_warmup": NUM_SWEEPS - 10, "num_draws": 10, "thin": 1}
     ways = (
-        lambda: BARTRegressor(**lengths, progress=False).fit(X, y).sigma_,
+        lambda: BARTRegressor(**lengths, k=2, sparse=False, progress=False).fit(X, y).sigma_,
         lambda: scan(key, data),
         lambda: run_chains(key, start, gibbs, data, **lengths, progress=False),
     )

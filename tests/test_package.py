@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import jaxbart
+from jaxbart import explain, plots
 from jaxbart.chains.driver import Schedule
 
 ROOT = Path(__file__).parents[1]
@@ -88,3 +89,19 @@ def test_the_notebooks_hold_their_pictures_and_run_at_a_small_size(path, monkeyp
     assert len(plt.get_fignums()) == len(pictures) > 0
     for number in plt.get_fignums():
         plt.figure(number).canvas.draw()
+
+
+def test_the_api_page_lists_every_public_name():
+    listed = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))
+    own = [
+        kind
+        for name in jaxbart.__all__
+        if "BART" in name
+        for kind in getattr(jaxbart, name).__mro__
+    ]
+    members = [name for kind in own if "jaxbart" in kind.__module__ for name in vars(kind)]
+    names = {*jaxbart.__all__, *explain.__all__, *plots.__all__, *members}
+    settings = {name for kind in own for name in getattr(kind, "__dataclass_fields__", ())}
+    assert {
+        x for x in names - settings - listed if not re.match("_|set_.*request|score$", x)
+    } == set()

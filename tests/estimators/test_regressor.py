@@ -11,7 +11,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
 from jaxbart import BARTRegressor
-from jaxbart.chains import driver
+from jaxbart.chains import chunks, driver
+from jaxbart.estimators import regressor
 from tests.monte_carlo import assert_mean
 
 
@@ -291,3 +292,27 @@ def test_an_interrupted_refit_leaves_the_earlier_model_whole(model, monkeypatch)
         refitted.fit(X[:, :2], Y)
     np.testing.assert_array_equal(refitted.predict(X), model.predict(X))
     assert refitted.split_counts_.shape == (4, 200, 4)
+
+
+def test_a_new_program_comes_from_jax_s_persistent_cache(model):
+    events = []
+    chunks._jitted_chunk.cache_clear()
+    jax.monitoring.register_event_listener(note := lambda event, **_: events.append(event))
+    try:
+        np.testing.assert_array_equal(fit().sigma_, model.sigma_)
+    finally:
+        jax.monitoring.unregister_event_listener(note)
+    assert "/jax/compilation_cache/cache_hits" in events
+    assert "/jax/compilation_cache/cache_misses" not in events
+
+
+def test_cooling_frees_chains_with_little_noise_and_spares_forks(monkeypatch):
+    y = MEAN + 1e-3 * (Y - MEAN)
+    cooled = fit(y=y)
+    forked = cooled.fork(num_warmup=300, num_draws=1).fit(X, y)
+    monkeypatch.setattr(regressor, "HOT_GUESSES", 0)
+
+    np.testing.assert_array_equal(
+        cooled.fork(num_warmup=300, num_draws=1).fit(X, y).sigma_, forked.sigma_
+    )
+    assert rmse(cooled.predict(X_NEW), MEAN_NEW) < rmse(fit(y=y).predict(X_NEW), MEAN_NEW)
