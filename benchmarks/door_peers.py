@@ -12,7 +12,7 @@ from door_calls import NUM_STEPS, Flights, scan
 from libraries import MAX_DEPTH, NUM_TREES, K
 
 R_SCRIPT = """
-suppressMessages(library({library})); sink(nullfile())
+suppressMessages(library({library})); set.seed(1); sink(nullfile())
 read <- function(name) matrix(readBin(name, "double", file.size(name) / 8), {rows}, byrow = TRUE)
 x <- read("X"); y <- read("y")[, 1]; late <- read("late")[, 1]; dummies <- read("dummies")
 bart <- function(x, y, ...) bart2(

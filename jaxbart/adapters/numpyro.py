@@ -58,6 +58,9 @@ class BART(Distribution):
         return jnp.zeros(jnp.shape(value)[:-1])
 
 
+_pack = jax.jit(Layout.pack, static_argnums=0)
+
+
 class _BlockState(NamedTuple):
     z: dict[str, Array]
     trees: ForestState
@@ -83,7 +86,7 @@ class _Block(MCMCKernel):
         return forest
 
     def _state(self, trees: ForestState, key: Array) -> _BlockState:
-        return _BlockState({self._site: trees.fit}, trees, self._layout.pack(trees.forest), key)
+        return _BlockState({self._site: trees.fit}, trees, _pack(self._layout, trees.forest), key)
 
     def init(
         self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -45,6 +46,7 @@ class Likelihood(Protocol):
         """Give the sums, and the gain in log-likelihood, if the rows' fit rose by `change`."""
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Additive:
     """`target ~ Normal(fit, 1 / precision)`. The working rows are residuals.
@@ -78,6 +80,7 @@ class Additive:
         return Sums(sums.weight, sums.total - pull), change * (sums.total - pull / 2)
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Multiplicative:
     """`counts ~ Poisson(expected * exp(fit - start))`, where counts need not be whole.

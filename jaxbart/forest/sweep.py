@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -27,6 +28,9 @@ Carry = TypeVar("Carry")
 MIN_VISITS = 16  # Few trees are large ones, so a sweep goes round them until it has this many.
 SHIFT_PERIOD = 8  # Rounds between shifts of inner cuts.
 REFRESH_PERIOD = 50  # Sweeps between recomputing the fit, which stops rounding from adding up.
+
+# A call outside `jit` would otherwise compile its loops anew each time.
+_compiled = partial(jax.jit, inline=True)
 
 
 @jax.tree_util.register_dataclass
@@ -102,6 +106,7 @@ def init(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
     )
 
 
+@_compiled
 def sample_prior(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
     """Draw a state from the prior, for a prior predictive check or as the start of a chain.
 
@@ -191,6 +196,7 @@ def _check_rows(bins: Bins, **arrays: ArrayLike) -> tuple[Array, Array]:
     return first, second
 
 
+@_compiled
 def sweep(
     key: Array, state: ForestState, prior: ForestPrior, bins: Bins, likelihood: Likelihood
 ) -> tuple[ForestState, StepInfo]:

@@ -8,6 +8,7 @@ from scipy import special, stats
 
 from jaxbart import ForestPrior, SplitNet, init, step, step_counts
 from jaxbart.chains.padding import pad_columns
+from jaxbart.chains.placement import Placement
 from tests import reference as ref
 from tests.monte_carlo import assert_mean, run_chains
 
@@ -99,24 +100,23 @@ def assert_tree_frequencies(index, trees, posterior):
 
 
 @pytest.mark.parametrize(
-    ("rows", "precision", "settings", "accelerated"),
+    ("rows", "precision", "settings"),
     [
-        pytest.param(X, 2.5, {}, False, id="plain"),
-        pytest.param(X, 2.5, {"sparse": True, "concentration": 0.7}, False, id="fixed"),
-        pytest.param(X, 2.5, {"sparse": True}, False, id="sampled"),
-        pytest.param(X_MISSING, WEIGHTS / 4, {"sparse": True}, False, id="weights-and-missing"),
-        pytest.param(X_MISSING, 2.5, {"sparse": True, "max_depth": 2}, False, id="category"),
-        pytest.param(X, 2.5, {}, True, id="accelerated"),
+        pytest.param(X, 2.5, {}, id="plain"),
+        pytest.param(X, 2.5, {"sparse": True, "concentration": 0.7}, id="fixed"),
+        pytest.param(X, 2.5, {"sparse": True}, id="sampled"),
+        pytest.param(X_MISSING, WEIGHTS / 4, {"sparse": True}, id="weights-and-missing"),
+        pytest.param(X_MISSING, 2.5, {"sparse": True, "max_depth": 2}, id="category"),
     ],
 )
-def test_two_trees_match_the_enumerated_posterior(rows, precision, settings, accelerated):
+def test_two_trees_match_the_enumerated_posterior(rows, precision, settings):
     # Four times the weights would need 5,000 sweeps of warm-up before the proportions settle.
     # A category has a column for each order of its levels, so its trees are listed less deep.
     net = SplitNet.from_data(rows, categories={1: np.zeros(3)} if "max_depth" in settings else None)
-    bins, prior = ref.shaped(net.encode(rows), accelerated), make_prior(net, **settings)
+    bins, prior = net.encode(rows), make_prior(net, **settings)
     trees, joint, means = enumerate_pairs(net, ref.data_codes(bins), prior, precision)
     if "max_depth" in settings:  # Spare columns and features must change nothing.
-        bins, prior = jax.device_put(pad_columns((net.bin(rows), prior)))
+        bins, prior = Placement.create().put(pad_columns((net.bin(rows), prior)))
 
     def measure(state):
         first = jnp.exp(state.proportions.log_proportions[0])
