@@ -30,6 +30,19 @@ def accelerated_shape(monkeypatch):
     monkeypatch.setattr("jaxbart.forest.bins.is_accelerator", lambda device=None: True)
 
 
+@pytest.fixture
+def compilations():
+    events = []
+
+    def note(event, *_, **__):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
 def pytest_configure(config):
     if config.getoption("accelerated"):
         pytest.MonkeyPatch().setattr("jaxbart.forest.bins.is_accelerator", lambda device=None: True)

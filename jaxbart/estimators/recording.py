@@ -16,11 +16,11 @@ from jaxbart.forest.bins import Bins
 from jaxbart.forest.evaluation import evaluate
 from jaxbart.forest.sweep import ForestState
 from jaxbart.hosts import Hosts
-from jaxbart.models.gibbs import Gibbs, Observation
+from jaxbart.models.gibbs import Gibbs, Observation, Start
 from jaxbart.models.regression import with_warmup_left
 
 NUM_WATCHED = 32  # Training rows at which f is traced.
-STARTS = {"roots": sweep.init, "prior": sweep.sample_prior}
+STARTS: dict[str, Start] = {"roots": sweep.init, "prior": sweep.sample_prior}
 
 Encoder = Callable[[Any], tuple[Any, ...]]  # From new rows to their bins and a link's inputs.
 

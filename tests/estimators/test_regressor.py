@@ -46,19 +46,6 @@ def model():
     return fit()
 
 
-@pytest.fixture
-def compilations():
-    events = []
-
-    def note(event, *_, **__):
-        if event.endswith("backend_compile_duration"):
-            events.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(note)
-    yield events
-    jax.monitoring.unregister_event_duration_listener(note)
-
-
 def test_the_fit_is_accurate_and_its_intervals_cover(model):
     assert rmse(model.predict(X_NEW), MEAN_NEW) < 0.35
     assert 0.4 < model.sigma_.mean() < 0.6

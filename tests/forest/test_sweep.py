@@ -93,15 +93,10 @@ def test_mismatched_shapes_are_refused():
         init(key, prior, SplitNet.from_data(ROWS[:, :2]).encode(ROWS[:, :2]))
 
 
-def test_steps_outside_jit_compile_once():
+def test_steps_outside_jit_compile_once(compilations):
     key, bins, prior = jax.random.key(0), NET.encode(ROWS), ForestPrior.create(NET, num_trees=16)
-    state, compiled = step(key, init(key, prior, bins), prior, bins, TARGET, 1.0)[0], []
+    state, _ = step(key, init(key, prior, bins), prior, bins, TARGET, 1.0)
+    compilations.clear()
 
-    jax.monitoring.register_event_duration_secs_listener(
-        note := lambda x, *_, **__: compiled.append(x)
-    )
-    try:
-        assert step(key, state, prior, bins, 2 * TARGET, 3.0)[0].num_sweeps == 2
-    finally:
-        jax.monitoring.unregister_event_duration_listener(note)
-    assert not compiled
+    assert step(key, state, prior, bins, 2 * TARGET, 3.0)[0].num_sweeps == 2
+    assert not compilations
