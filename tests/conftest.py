@@ -6,11 +6,8 @@ import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)
 
-# Compiling is most of the tests' time. JAX 0.10 has a second CPU code generator, which compiles
-# twice as fast and runs slower. Later versions dropped it.
-if jax.__version_info__ < (0, 11):
-    flags = os.environ.get("XLA_FLAGS", "")
-    os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
+# Compiling is most of the tests' time, and this saves a fifth of it.
+os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
 
 # The workers, and the processes that tests start, inherit one cache. A size turns on its lock.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

@@ -124,12 +124,11 @@ class _Record:
             "move_totals": totals.reshape(-1, totals.shape[-1]).sum(axis=0, dtype=jnp.int32),
         }
         forests = seen.trees.forest, {name: trees.forest for name, trees in seen.others.items()}
-        seen = seen._replace(trees=replace(seen.trees, fit=data.bins.join(seen.trees.fit)))
-        return (
-            forests if self.keep_forests else None,
-            traces,
-            self.extra(seen) if self.extra else {},
-        )
+        records = {}
+        if self.extra:
+            trees = replace(seen.trees, fit=data.bins.join(seen.trees.fit))
+            records = self.extra(seen._replace(trees=trees))
+        return forests if self.keep_forests else None, traces, records
 
 
 def make_sampler(

@@ -182,11 +182,11 @@ def test_huge_overdispersed_counts_still_mix():
     _, mean, by_row = DATA["negbin"]
     y = np.random.default_rng(0).negative_binomial(3, 3 / (3 + 1e5 * mean))
 
-    model = clone(MODELS["negbin"]).fit(X, y, **by_row)
+    model = clone(MODELS["negbin"]).set_params(num_chains=16).fit(X, y, **by_row)
 
     assert np.std(np.log(model.predict(X, **by_row) / mean)) < 0.12
     assert np.median(model.dispersion_) == pytest.approx(3, rel=0.2)
-    assert model.diagnostics(show=False).error < 0.2
+    assert model.diagnostics(show=False).error < 0.1
 
 
 @pytest.mark.parametrize("name", ["causal", "binary"])

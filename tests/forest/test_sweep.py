@@ -98,5 +98,5 @@ def test_steps_outside_jit_compile_once(compilations):
     state, _ = step(key, init(key, prior, bins), prior, bins, TARGET, 1.0)
     compilations.clear()
 
-    assert step(key, state, prior, bins, 2 * TARGET, 3.0)[0].num_sweeps == 2
+    assert int(step(key, state, prior, bins, 2 * TARGET, 3.0)[0].num_sweeps) == 2
     assert not compilations
