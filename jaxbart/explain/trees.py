@@ -19,7 +19,7 @@ class Tree:
     node : list of int
         The root is 1. Rows that meet the rule of node `i` go to `2 i`, and others to `2 i + 1`.
     feature, rule : list of str
-        None at a leaf.
+        None at a leaf. A rule rounds its number to within 1% of the gap between cutpoints.
     cutpoint : list
         The largest value that goes left; None unless the feature is ordered.
     value : list of float
@@ -94,8 +94,9 @@ def _read_rule(
         return name, f"{name} in {{{', '.join(feature.levels[i] for i in cells)}}}{ending}", None
     cutpoint = cutpoints[cells[-1:]]
     (value,) = feature.from_floats(np.floor(cutpoint) if feature.levels else cutpoint)
-    return (
-        name,
-        f"{name} <= {f'{value:.10g}' if feature.kind == 'number' else value}{ending}",
-        value,
-    )
+    text = value
+    if feature.kind == "number":
+        gaps = np.abs(np.delete(cutpoints, cells[-1]) - value)
+        decimals = 2 - int(np.floor(np.log10(gaps.min()))) if len(gaps) else 300
+        text = f"{round(value, decimals):.15g}"
+    return name, f"{name} <= {text}{ending}", value
