@@ -169,7 +169,7 @@ def core(data, run):
             jax.jit(forest_nuts(log_density, prior, bins, num_warmup=NUM_STEPS).init), 0.0, key
         ),
     )
-    halves = {"num_warmup": NUM_STEPS // 2, "num_samples": NUM_STEPS // 2, "progress_bar": False}
+    halves = {"num_warmup": NUM_STEPS // 2, "num_samples": NUM_STEPS // 2}
     mcmc = numpyro.infer.MCMC(ForestGibbs(numpyro.infer.NUTS(model), "f"), **halves)
     yield "NumPyro", lambda: (mcmc.run(key), mcmc.get_samples())
 

@@ -18,14 +18,16 @@ START = "import numpy as np; X, y, rows = np.load('data.npz').values()\n"
 OURS = """from jaxbart import BARTRegressor
 lengths = dict(num_chains=4, num_warmup=1000, num_draws=1000, thin=1, progress=False)
 BARTRegressor(**lengths, {}).fit(X, y).predict(rows)"""
-SCRIPTS = {
-    "jaxbart, with the peers' prior": OURS.format("k=2, sparse=False"),
-    "jaxbart, with its own": OURS.format(""),
-    "bartz": """import os, jax; jax.config.update("jax_num_cpu_devices", os.cpu_count())
+BARTZ = """import os, jax; jax.config.update("jax_num_cpu_devices", os.cpu_count())
 from bartz import Bart, SparseConfig
 lengths = dict(num_chains=4, n_burn=1000, n_save=1000, printevery=None)
-model = Bart(np.float32(X.T), np.float32(y), sparse=SparseConfig(enabled=False), **lengths)
-np.asarray(model.predict(np.float32(rows.T)))""",
+model = Bart(np.float32(X.T), np.float32(y), sparse=SparseConfig(enabled={}), **lengths)
+np.asarray(model.predict(np.float32(rows.T)))"""
+SCRIPTS = {
+    "jaxbart, with k=2 and no sparse prior": OURS.format("k=2, sparse=False"),
+    "jaxbart, with its default prior": OURS.format(""),
+    "bartz": BARTZ.format(False),
+    "bartz, with the sparse prior": BARTZ.format(True),
 }
 
 
@@ -51,7 +53,7 @@ def main():
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
         _, warm = (time_script(OURS.format(""), folder, **cache) for _ in range(2))
-        print(f"jaxbart, with its own prior and JAX's cache: {warm:.1f} s")
+        print(f"jaxbart, with its default prior and JAX's cache: {warm:.1f} s")
 
 
 if __name__ == "__main__":

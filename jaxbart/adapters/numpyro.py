@@ -1,11 +1,11 @@
 """A forest as a site of a NumPyro model, sampled in turn with NUTS."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions import Distribution, constraints
@@ -34,6 +34,11 @@ class _Fits(constraints.ParameterFreeConstraint):
         return jnp.isfinite(value).all(axis=-1)
 
 
+@jax.jit
+def _prior_fits(keys: Array, prior: ForestPrior, bins: Bins) -> Array:
+    return jax.lax.map(lambda key: sample_prior(key, prior, bins).fit, keys)
+
+
 class BART(Distribution):
     """The `(row,)` sum of a forest at `bins`. Use it outside any plate, under `ForestGibbs`.
 
@@ -47,10 +52,9 @@ class BART(Distribution):
         self.prior, self.bins = prior, bins
         super().__init__(event_shape=(bins.num_rows,))
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """Draw from the prior."""
-        keys = jax.random.split(key, int(np.prod(sample_shape)))
-        fits = jax.lax.map(lambda key: sample_prior(key, self.prior, self.bins).fit, keys)
+        fits = _prior_fits(jax.random.split(key, math.prod(sample_shape)), self.prior, self.bins)
         return fits.reshape(*sample_shape, -1)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
