@@ -52,8 +52,7 @@ def test_the_demo_beats_the_mean_and_covers():
 
 @pytest.fixture
 def _short_warmup(monkeypatch):
-    """Examples are run for their calls; other tests judge the draws. They share one shape."""
-    monkeypatch.setattr("jaxbart.forest.bins.LEAST_WIDTH", 512)
+    """Examples are run for their calls; other tests judge the draws."""
     create = Schedule.create
     monkeypatch.setattr(Schedule, "create", lambda a, warmup, *b: create(a, min(warmup, 50), *b))
 

@@ -20,6 +20,7 @@ from jaxbart.forest.trees import Forest
 MIN_NODES = 2048  # Nodes that one recorded forest has room for, at least.
 CHUNK_BYTES = 2**21  # Records that a CPU chunk holds; small enough to be reused from the cache.
 VECTORISED_CHUNK_BYTES = 2**26
+CHUNK_DRAWS = 1024  # At most, since the host fetches the unused room too.
 GPU_OPTIONS: dict[str, Any] = {
     # Loops become CUDA graphs too, so a GPU does not wait for the host to test whether they go on.
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE",
@@ -139,7 +140,8 @@ def _run_chunk(
 
     shapes = jax.eval_shape(record, state)
     num_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
-    length = max((VECTORISED_CHUNK_BYTES if layout.vectorised else CHUNK_BYTES) // num_bytes, 1)
+    room = VECTORISED_CHUNK_BYTES if layout.vectorised else CHUNK_BYTES
+    length = min(max(room // num_bytes, 1), CHUNK_DRAWS)
 
     def next_due(cursor: Cursor) -> Array:
         return first_due + cursor.num_kept * thin

@@ -64,6 +64,12 @@ class Units:
         }
 
 
+def check_noise_settings(df: float, quantile: float) -> None:
+    """Check a user's `sigma_df` and `sigma_quantile`."""
+    check_number("sigma_df", df, 0, 1e15)
+    check_number("sigma_quantile", quantile, 0, 1)
+
+
 def noise_prior(
     guess: float, df: float, quantile: float, is_fixed: bool, bounds: np.ndarray | None = None
 ) -> NoisePrior:

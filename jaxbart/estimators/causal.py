@@ -10,6 +10,7 @@ from scipy import sparse
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
 from jaxbart.estimators.calibration import (
+    check_noise_settings,
     noise_prior,
     sample_noise_prior,
     study_features,
@@ -186,8 +187,7 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         check_choice("outcome", self.outcome, ("auto", "continuous", "binary"))
         check_count("num_effect_trees", self.num_effect_trees, 1)
         self._check_storage(int(self.num_trees) + int(self.num_effect_trees))
-        check_number("sigma_df", self.sigma_df, 0, 1e15)
-        check_number("sigma_quantile", self.sigma_quantile, 0, 1)
+        check_noise_settings(self.sigma_df, self.sigma_quantile)
         if self.effect_scale is not None:
             check_number("effect_scale", self.effect_scale, 0, np.inf)
 

@@ -12,6 +12,7 @@ from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator, Loss
 from jaxbart.estimators.calibration import (
     LEAST_SIGMA,
     Units,
+    check_noise_settings,
     noise_prior,
     sample_noise_prior,
     study_features,
@@ -207,8 +208,7 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
 
     def _check_settings(self) -> None:
         check_choice("leaves", self.leaves, ADDITIVE_LEAVES)
-        check_number("sigma_df", self.sigma_df, 0, 1e15)
-        check_number("sigma_quantile", self.sigma_quantile, 0, 1)
+        check_noise_settings(self.sigma_df, self.sigma_quantile)
         for name, least in ("offset", -np.inf), ("sigma", 0), ("leaf_bound", 0):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), least, np.inf)

@@ -11,7 +11,7 @@ from sklearn.base import clone
 import jaxbart
 from jaxbart.chains import chunks, driver
 from jaxbart.chains.placement import Placement, specs_of
-from jaxbart.forest.bins import ROWS, Bins
+from jaxbart.forest.bins import ROWS
 from jaxbart.forest.recorded import RecordedForests
 from tests.monte_carlo import assert_mean
 
@@ -165,7 +165,6 @@ def test_an_accelerator_s_summaries_are_a_cpu_s_and_lower_for_cuda(request):
 
     np.testing.assert_allclose(summarise(model), expected, atol=1e-4)
     forests, bins = model._posterior.predictor.recorded, model.encode(X)
-    assert isinstance(bins, Bins)
     assert bins.accelerated
     predict = jax.jit(lambda codes: RecordedForests.sum_runs(forests, codes, True))
     assert jax.export.export(predict, platforms=["cuda"])(bins.codes).platforms == ("cuda",)
