@@ -12,9 +12,10 @@ from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxbart.chains.placement import BY_CHAIN, BY_DEVICE, CHAINS, SHARED, on_mesh
-from jaxbart.chains.snapshots import map_trees
 from jaxbart.forest.evaluation import evaluate
 from jaxbart.forest.packing import PackedForest, pack
+from jaxbart.forest.pytrees import map_parts
+from jaxbart.forest.sweep import ForestState
 from jaxbart.forest.trees import Forest
 
 MIN_NODES = 2048  # Nodes that one recorded forest has room for, at least.
@@ -102,7 +103,9 @@ def refit(mesh: Mesh | None, data: Any, states: Any) -> Any:
     """Give restored `states` their fits at `data.bins`."""
 
     def add_fits(data: Any, states: Any) -> Any:
-        return map_trees(lambda x: replace(x, fit=evaluate(x.forest, data.bins)), states)
+        return map_parts(
+            ForestState, lambda x: replace(x, fit=evaluate(x.forest, data.bins)), states
+        )
 
     return on_mesh(add_fits, mesh, (BY_CHAIN,), BY_DEVICE)(data, states)
 

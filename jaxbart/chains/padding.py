@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.pytrees import map_parts
 
 COLUMN_UNIT = 16
 MOST_ROWS = 2**16  # Past this a fit outlasts its compiling, and spare columns only cost memory.
@@ -15,14 +16,10 @@ MOST_ROWS = 2**16  # Past this a fit outlasts its compiling, and spare columns o
 
 def pad_columns(model: Any) -> Any:
     """Add columns with no cuts to the host bins and priors in a pytree, which keep their law."""
-
-    def is_part(part: Any) -> bool:
-        return isinstance(part, Bins | ForestPrior)
-
-    if any(x.width > MOST_ROWS for x in jax.tree.leaves(model, is_part) if isinstance(x, Bins)):
+    parts = jax.tree.leaves(model, lambda part: isinstance(part, Bins))
+    if any(part.width > MOST_ROWS for part in parts if isinstance(part, Bins)):
         return model
-    pads: dict[type, Any] = {Bins: _pad_bins, ForestPrior: _pad_prior}
-    return jax.tree.map(lambda x: pads[type(x)](x) if is_part(x) else x, model, is_leaf=is_part)
+    return map_parts(ForestPrior, _pad_prior, map_parts(Bins, _pad_bins, model))
 
 
 def _pad_bins(bins: Bins) -> Bins:

@@ -13,6 +13,7 @@ from jaxbart.forest import bins
 from jaxbart.forest.arguments import check_choice, check_count
 from jaxbart.forest.bins import ROWS, Bins, ByRow, padded_size
 from jaxbart.forest.bitsets import to_planes
+from jaxbart.forest.pytrees import map_parts
 from jaxbart.hosts import ALONE, Hosts
 
 CHAINS = "chains"
@@ -108,14 +109,12 @@ class Placement:
     def put(self, data: Any) -> Any:
         """Move a model's data to the devices. With shards of rows, its bins come from `widen`."""
 
-        def shape(part: Any) -> Any:
-            if not isinstance(part, Bins):
-                return part
+        def shape(part: Bins) -> Bins:
             if self.accelerated and part.planes is None:
                 part = replace(part, planes=to_planes(np.asarray(part.codes)))
             return replace(part, num_rows=part.num_rows // self.shards_per_host)
 
-        data = jax.tree.map(shape, data, is_leaf=lambda part: isinstance(part, Bins))
+        data = map_parts(Bins, shape, data)
         return self._put(data, specs_of(data))
 
     def put_chains(self, arrays: Any) -> Any:

@@ -12,8 +12,9 @@ from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.draws import ForestDraws, to_recorded
 from jaxbart.chains.driver import Schedule, run_sampler
 from jaxbart.chains.placement import Placement, to_device
-from jaxbart.chains.snapshots import map_trees
 from jaxbart.forest.bins import ROWS
+from jaxbart.forest.pytrees import map_parts
+from jaxbart.forest.sweep import ForestState
 from jaxbart.forest.trees import Forest
 
 
@@ -104,4 +105,4 @@ class _Start:
 
 
 def _forests_only(state: Any, data: Any) -> Any:
-    return map_trees(lambda trees: trees.forest, state)
+    return map_parts(ForestState, lambda trees: trees.forest, state)

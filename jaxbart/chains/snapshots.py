@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxbart.chains.draws import ForestDraws
+from jaxbart.forest.pytrees import map_parts
 from jaxbart.forest.sweep import ForestState
 from jaxbart.forest.trees import Forest
 
@@ -66,17 +67,8 @@ class Snapshot:
         )
 
 
-def map_trees(function: Any, states: Any) -> Any:
-    """Apply `function` to each `ForestState` in a pytree."""
-
-    def is_trees(part: Any) -> bool:
-        return isinstance(part, ForestState)
-
-    return jax.tree.map(lambda x: function(x) if is_trees(x) else x, states, is_leaf=is_trees)
-
-
 def _named_parts(states: Any) -> tuple[list[tuple[str, Any]], Any]:
     no_fit: Any = None
-    states = map_trees(lambda trees: replace(trees, fit=no_fit), states)
+    states = map_parts(ForestState, lambda trees: replace(trees, fit=no_fit), states)
     parts, structure = jax.tree.flatten_with_path(states, lambda part: isinstance(part, Forest))
     return [(jax.tree_util.keystr(p, simple=True, separator="/"), x) for p, x in parts], structure

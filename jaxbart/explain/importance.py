@@ -1,6 +1,7 @@
 """How much each feature, and each pair, matters to a fitted model."""
 
 import math
+from dataclasses import replace
 from functools import reduce
 from itertools import combinations
 from typing import Any
@@ -121,7 +122,7 @@ def interactions(model: Any, X: Any, num_pairs: int = 10, *, of_class: Any = Non
     check_count("num_pairs", num_pairs, 1)
     subject, bins = Subject.of(model, of_class), model._bin(X)
     boxes, size = subject.boxes(True, num_pairs), len(subject.names)
-    boxes = Boxes([x for x in boxes.batches if x.whole > 1], boxes.constants, boxes.heights)
+    boxes = replace(boxes, batches=[batch for batch in boxes.batches if batch.whole > 1])
     keys = [_pairs(batch, size)[0].ravel() for batch in boxes.batches]
     pairs = np.unique(np.concatenate([np.zeros(0, int), *keys]))
     in_mean = _strengths(boxes.mean(), pairs, size, bins)[0]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxbart.estimators.posterior import central_quantiles
 from jaxbart.forest.arguments import check_number
 
 MOST_PRINTED = 20
@@ -23,8 +24,9 @@ class Estimate:
         check_number("level", level, 0, 1)
         if self.draws is None:
             raise ValueError("This result has no draws. Where you can, ask for it with draws=True.")
-        ends = np.quantile(self.draws, [(1 - level) / 2, (1 + level) / 2], axis=(0, 1))
-        return np.moveaxis(ends, 0, -1)
+        count = self.draws.shape[0] * self.draws.shape[1]
+        ends = central_quantiles(self.draws.reshape(count, self.mean.size), level)
+        return ends.T.reshape(*self.mean.shape, 2)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class Subject:
         """Find a feature by its name or its position."""
         return find_column("feature", feature, self.names, len(self.names))
 
-    def boxes(self, draws: bool, size: int = 0) -> Boxes:
+    def boxes(self, draws: bool, size: int) -> Boxes:
         """Give the score of each draw, or their mean. Each will make `size` numbers."""
         check_choice("draws", draws, (False, True))
         count = math.prod(self.posterior.shape)

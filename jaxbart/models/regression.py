@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxbart.forest import sweep
 from jaxbart.forest.bins import Bins, ByRow
 from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.pytrees import map_parts
 from jaxbart.forest.variates import log_gamma_variates, slice_step
 from jaxbart.hosts import ALONE, Hosts
 from jaxbart.models.gibbs import Gibbs, Observation, Start
@@ -67,13 +68,7 @@ class Regression:
 
 def with_warmup_left(model: Any, left: Array) -> Any:
     """Set the share of the warm-up that is left, in any regression that `model` holds."""
-
-    def is_part(part: Any) -> bool:
-        return isinstance(part, Regression)
-
-    return jax.tree.map(
-        lambda x: replace(x, warmup_left=left) if is_part(x) else x, model, is_leaf=is_part
-    )
+    return map_parts(Regression, lambda part: replace(part, warmup_left=left), model)
 
 
 @jax.tree_util.register_dataclass
