@@ -53,7 +53,7 @@ def step(key: Array, state: HeteroscedasticState, model: Heteroscedastic) -> Het
     trees = regression.step_trees(mean_key, state.base, base)
     # Where all outcomes are equal, nothing else would stop the precision short of overflow.
     residuals = jnp.sqrt((base.target - trees.fit) ** 2 + LEAST_SIGMA**2)
-    halves = jnp.full_like(residuals, 0.5)
+    halves = jnp.full_like(residuals, 0.5) if base.counts is None else base.counts / 2
     log_exposure = jnp.log(model.base.weights * residuals**2 / (2 * variance))
     precision, _ = sweep.step_counts(
         precision_key, state.precision, model.precision_prior, base.bins, halves, log_exposure
@@ -65,10 +65,11 @@ def step(key: Array, state: HeteroscedasticState, model: Heteroscedastic) -> Het
 def observe(state: HeteroscedasticState, model: Heteroscedastic) -> Observation:
     """Show what a regression does, and the geometric mean of the rows' noise."""
     seen, bins = regression.observe(state.base, model.given(state.precision)), model.base.bins
-    half_sum = bins.sum_rows(jnp.where(bins.is_data, state.precision.fit, 0)) / 2
+    counts = jnp.float32(bins.is_data) if model.base.counts is None else model.base.counts
+    half_sum = bins.sum_rows(jnp.where(bins.is_data, counts * state.precision.fit, 0)) / 2
     scalars = seen.scalars | {
         "log_likelihood": seen.scalars["log_likelihood"] + half_sum,
-        "typical_sigma": seen.scalars["sigma"] * jnp.exp(-half_sum / bins.count(bins.is_data)),
+        "typical_sigma": seen.scalars["sigma"] * jnp.exp(-half_sum / bins.sum_rows(counts)),
     }
     return seen._replace(scalars=scalars, others={"precision": state.precision})
 

@@ -42,7 +42,10 @@ class NoisePrior:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Regression:
-    """The data and priors. `target` is `(row,)`, and `weights` is a scalar or `(row,)`."""
+    """The data and priors. `target` is `(row,)`, and `weights` is a scalar or `(row,)`.
+
+    With `counts`, a row stands for that many equal observations, whose weights add up to its own.
+    """
 
     bins: Bins
     target: ByRow
@@ -50,6 +53,7 @@ class Regression:
     prior: ForestPrior
     noise_prior: NoisePrior
     warmup_left: Array | float = 0.0
+    counts: ByRow = None
 
     @classmethod
     def padded(
@@ -60,10 +64,12 @@ class Regression:
         prior: ForestPrior,
         noise_prior: NoisePrior,
         hosts: Hosts = ALONE,
+        counts: np.ndarray | None = None,
     ) -> "Regression":
         """Pad host arrays, so that similar sizes share compiled code."""
         given = bins.pad_on_host(weights) if hosts.spread(weights) else np.float32(weights[0])
-        return cls(bins.with_padding(), bins.pad_on_host(target), given, prior, noise_prior)
+        model = cls(bins.with_padding(), bins.pad_on_host(target), given, prior, noise_prior)
+        return model if counts is None else replace(model, counts=bins.pad_on_host(counts))
 
 
 def with_warmup_left(model: Any, left: Array) -> Any:
@@ -103,10 +109,11 @@ def step(key: Array, state: RegressionState, model: Regression) -> RegressionSta
 
 
 def _tally(residuals: Array, model: Regression) -> tuple[Array, Array]:
-    """Give half the count of the rows with weight, and half their weighted sum of squares."""
+    """Give half the number of observations, and half their weighted sum of squares."""
     bins = model.bins
     weights = jnp.where(bins.is_data, bins.pad(model.weights), 0)
-    return bins.count(weights > 0) / 2, bins.sum_rows(weights * bins.pad(residuals) ** 2) / 2
+    count = bins.count(weights > 0) if model.counts is None else bins.sum_rows(model.counts)
+    return count / 2, bins.sum_rows(weights * bins.pad(residuals) ** 2) / 2
 
 
 def update_noise(key: Array, variance: Array, residuals: Array, model: Regression) -> Array:
