@@ -50,7 +50,8 @@ class ForestDraws:
     @classmethod
     def from_heaps(cls, forests: Forest) -> "ForestDraws":
         """Copy the live nodes of forests on the host, which may have leading axes."""
-        column, cut, value = (np.reshape(x, (-1, *x.shape[-2:])) for x in vars(forests).values())
+        heaps = jax.tree.leaves(forests)
+        column, cut, value = (np.reshape(heap, (-1, *heap.shape[-2:])) for heap in heaps)
         last = cut.shape[1] - 1
 
         def splits(forest: np.ndarray, slot: np.ndarray, tree: np.ndarray) -> np.ndarray:
@@ -78,10 +79,10 @@ class ForestDraws:
         """Undo `from_heaps`, with the shapes and dtypes of `like`."""
         places = self.places()
         inner, leaves = tuple(places[:, self.is_split]), tuple(places[:, ~self.is_split])
-        heaps: list[Any] = [np.zeros(heap.shape, heap.dtype) for heap in vars(like).values()]
+        heaps: list[Any] = [np.zeros(heap.shape, heap.dtype) for heap in jax.tree.leaves(like)]
         column, cut, value = (heap.reshape(-1, *heap.shape[-2:]) for heap in heaps)
         column[inner], cut[inner], value[leaves] = self.column, self.cut, self.value
-        return Forest(*heaps)
+        return jax.tree.unflatten(jax.tree.structure(like), heaps)
 
     @classmethod
     def empty(cls) -> "ForestDraws":

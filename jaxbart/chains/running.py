@@ -1,7 +1,7 @@
 """Run many chains of any Gibbs step. This is the driver's public face."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -80,7 +80,8 @@ def run_chains(
         if not isinstance(part, ForestDraws):
             return part
         shape = schedule.num_chains, schedule.num_draws, *like.cut.shape[:-2]
-        return to_device(to_recorded(part, shape=shape), device)
+        recorded = replace(to_recorded(part, shape=shape), num_columns=like.num_columns)
+        return to_device(recorded, device)
 
     return jax.tree.map(publish, first, kept, is_leaf=lambda part: isinstance(part, Forest))
 

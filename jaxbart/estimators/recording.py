@@ -64,7 +64,9 @@ class Draw:
     @property
     def state(self) -> ForestState:
         """The forest and its hyperparameters, on the sampler's scale; under logit, by class."""
-        return self._observation.trees
+        trees = self._observation.trees
+        # The sampler's bins may have spare columns, which those of new rows lack.
+        return replace(trees, forest=replace(trees.forest, num_columns=None))
 
     @property
     def sigma(self) -> Array:

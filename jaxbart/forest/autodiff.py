@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.promotion import standard_promotion
 from jaxbart.forest.sweep import ForestState, StepInfo, step, step_counts
 
 LogDensity = Callable[[Array], Array]
@@ -21,9 +22,11 @@ TOLERANCE = 1e-3  # On the gradient, relative to the size of its terms.
 
 def _derivatives(log_density: LogDensity, fit: Array) -> tuple[Array, Array]:
     slope, curvature = jax.jvp(jax.grad(log_density), (fit,), (jnp.ones_like(fit),))
-    return slope, -curvature
+    # Where the true curvature is tiny, the terms that make it up can round to just below 0.
+    return slope, jnp.maximum(-curvature, 0)
 
 
+@standard_promotion
 def step_given(
     key: Array, state: ForestState, prior: ForestPrior, bins: Bins, log_density: LogDensity
 ) -> tuple[ForestState, StepInfo]:
@@ -42,7 +45,7 @@ def step_given(
     if prior.leaf_kind == "log-gamma":
         counts = jnp.maximum(slope + curvature, 0)
         return step_counts(key, state, prior, bins, counts, jnp.log(curvature) - state.fit)
-    target = state.fit + jnp.where(curvature > 0, slope / curvature, 0)
+    target = state.fit + jnp.where(curvature == 0, 0, slope / curvature)
     return step(key, state, prior, bins, target, curvature)
 
 

@@ -79,6 +79,14 @@ class Bins:
         """Which of the padded rows are not padding."""
         return self.codes[0] > 0
 
+    def check_columns(self, num_columns: int | None, owner: str) -> None:
+        """Refuse to be read by an `owner` whose net has another number of columns."""
+        if num_columns not in (None, len(self.codes)):
+            raise ValueError(
+                f"The bins have {len(self.codes)} columns and the {owner} has {num_columns}. "
+                "Make both from the same SplitNet."
+            )
+
     def with_padding(self) -> "Bins":
         """Show the padding as rows, so that the true count is no part of a compiled program."""
         return replace(self, num_rows=self.width)

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxbart.forest import bitsets
 from jaxbart.forest.bins import Bins
+from jaxbart.forest.promotion import standard_promotion
 from jaxbart.forest.recorded import RecordedForests
 from jaxbart.forest.trees import Forest, Walk, depth_of, entry, read
 
@@ -16,6 +17,7 @@ BLOCK_TREES, BLOCK_LEAVES = 5, 16
 SUBTREE_LEAVES = 8
 
 
+@standard_promotion
 @jax.jit
 def evaluate(forest: Forest | RecordedForests, bins: Bins) -> Array:
     """Sum the trees at each row.
@@ -25,13 +27,15 @@ def evaluate(forest: Forest | RecordedForests, bins: Bins) -> Array:
     forest : Forest or RecordedForests
         Such as `state.forest`, forests that `scan` or `vmap` stacked, or those of `run_chains`.
     bins : Bins
-        Rows encoded by the split-net that the forest was sampled on.
+        Rows encoded by the split-net that the forest was sampled on. Those of a net with another
+        number of columns are refused.
 
     Returns
     -------
     Array, shape (..., row)
         The leading axes are those of the forests.
     """
+    bins.check_columns(forest.num_columns, "forest")
     if isinstance(forest, RecordedForests):
         return forest.at(bins)
     if forest.cut.ndim == 2:

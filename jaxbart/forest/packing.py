@@ -1,11 +1,12 @@
 """Copy the live nodes out of a forest's heaps, at a cost that ignores the depth limit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbart.forest.promotion import standard_promotion
 from jaxbart.forest.trees import Forest, read
 
 MIN_WINDOW = 64  # Nodes expanded at a time, at least.
@@ -24,6 +25,7 @@ class PackedForest:
     column: Array
     cut: Array
     value: Array
+    num_columns: int | None = field(default=None, metadata={"static": True})
 
     @property
     def fits(self) -> Array:
@@ -31,6 +33,7 @@ class PackedForest:
         return jnp.all(self.size <= self.cut.shape[-1])
 
 
+@standard_promotion
 def pack(forest: Forest, capacity: int) -> PackedForest:
     """List the live nodes of `forest` in arrays of length `capacity`, one per tree or more."""
     num_trees, window = forest.num_trees, max(forest.num_trees, MIN_WINDOW)
@@ -44,16 +47,17 @@ def pack(forest: Forest, capacity: int) -> PackedForest:
         column, cut = forest.rule(slot, tree)
         fields = column, jnp.where(is_split, cut, 0), read(forest.value, slot, tree)
         stores = packed.column, packed.cut, packed.value
-        stored = [
-            lax.dynamic_update_slice(store, field.astype(store.dtype), [head])
-            for store, field in zip(stores, fields, strict=True)
-        ]
+        column, cut, value = (
+            lax.dynamic_update_slice(store, new.astype(store.dtype), [head])
+            for store, new in zip(stores, fields, strict=True)
+        )
 
         ends = packed.size + 2 * jnp.cumsum(is_split, dtype=jnp.int32)
         sides = jnp.arange(2, dtype=jnp.int32)[:, None]
         places = jnp.where(is_split, ends - 2 + sides, len(queue))
         queue = queue.at[places].set((2 * slot + sides) * num_trees + tree, mode="drop")
-        return jnp.minimum(head + window, packed.size), queue, PackedForest(ends[-1], *stored)
+        grown = replace(packed, size=ends[-1], column=column, cut=cut, value=value)
+        return jnp.minimum(head + window, packed.size), queue, grown
 
     def goes_on(carry: tuple[Array, Array, PackedForest]) -> Array:
         head, _, packed = carry
@@ -61,7 +65,7 @@ def pack(forest: Forest, capacity: int) -> PackedForest:
 
     length = capacity + window  # The last window may reach past the last node.
     roots = num_trees + jnp.arange(length, dtype=jnp.int32)
-    empty = [jnp.zeros(length, heap.dtype) for heap in (forest.column, forest.cut, forest.value)]
-    start = jnp.int32(0), roots, PackedForest(jnp.int32(num_trees), *empty)
-    packed = lax.while_loop(goes_on, expand, start)[2]
-    return jax.tree.map(lambda field: field[:capacity] if field.ndim else field, packed)
+    column, cut, value = (jnp.zeros(length, heap.dtype) for heap in jax.tree.leaves(forest))
+    empty = PackedForest(jnp.int32(num_trees), column, cut, value, forest.num_columns)
+    packed = lax.while_loop(goes_on, expand, (jnp.int32(0), roots, empty))[2]
+    return jax.tree.map(lambda array: array[:capacity] if array.ndim else array, packed)

@@ -17,6 +17,7 @@ from jaxbart.forest.leaves import (
     LogGammaLeaves,
     TruncatedLeaves,
 )
+from jaxbart.forest.promotion import standard_promotion
 from jaxbart.forest.splitnet import SplitNet
 
 DEFAULT_MAX_DEPTH = 8
@@ -64,6 +65,7 @@ class ForestPrior:
     sample_concentration: bool = field(metadata={"static": True})
 
     @classmethod
+    @standard_promotion
     def create(
         cls,
         net: SplitNet,

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbart.forest.bins import Bins
+from jaxbart.forest.promotion import standard_promotion
 from jaxbart.forest.steps import GROUP, Steps, pool_steps, sum_steps
 
 LEAST_STEPS = 2**16
@@ -31,12 +32,15 @@ class RecordedForests:
     constants : array, shape (run,)
     shape : tuple of int
         Such as `(chain, draw)`.
+    num_columns : int or None
+        As for `Forest`.
     """
 
     steps: Steps
     bounds: Array | np.ndarray
     constants: Array | np.ndarray
     shape: tuple[int, ...] = field(metadata={"static": True})
+    num_columns: int | None = field(default=None, metadata={"static": True})
 
     @classmethod
     def create(
@@ -56,8 +60,10 @@ class RecordedForests:
         num_runs = 2 ** (size // MEAN_RUN).bit_length()
         bounds = np.minimum(MEAN_RUN * np.arange(num_runs + 1), size)
         constant = np.asarray(self.constants).sum(dtype=float) / count
-        return self.create(steps, bounds, np.pad([constant], (0, num_runs - 1)), ())
+        merged = self.create(steps, bounds, np.pad([constant], (0, num_runs - 1)), ())
+        return replace(merged, num_columns=self.num_columns)
 
+    @standard_promotion
     def sum_runs(self, codes: Array, accelerated: bool) -> Array:
         """Give the `(run, row)` sums at one block of `(column, row)` codes."""
         # Runs go side by side where one alone is too little work for a kernel.
@@ -74,6 +80,7 @@ class RecordedForests:
         most = min(8192 if accelerated else 1024, 2 ** (2**24 // len(self.constants)).bit_length())
         return FEW_ROWS if num_rows <= 4 * FEW_ROWS else max(most, FEW_ROWS)
 
+    @standard_promotion
     def at(self, bins: Bins, summary: Callable[[Array], Array] = lambda sums: sums) -> Array:
         """Give the `(*shape, row)` sums, or the `(..., row)` that `summary` makes of each block."""
         codes, accelerated = bins.codes[:, : bins.num_rows], bins.accelerated

@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 
 from jaxbart.forest.arguments import check_choice, namespace
 from jaxbart.forest.bins import Bins, padded_size
+from jaxbart.forest.promotion import standard_promotion
 from jaxbart.hosts import ALONE, Hosts
 
 NUM_CUTS = 254  # The most that codes of one byte allow, beside the code for padding.
@@ -179,11 +180,13 @@ class SplitNet:
         """The feature that each column belongs to."""
         return np.repeat(np.arange(len(self.features)), [len(f.codes) for f in self.features])
 
+    @standard_promotion
     def encode(self, X: ArrayLike) -> Bins:
         """Bin the `(row, feature)` array `X`, which may be traced, on JAX's default device."""
         bins = self.bin(X)
         return Bins.create(bins.codes, bins.num_rows)
 
+    @standard_promotion
     def bin(self, X: ArrayLike) -> Bins:
         """Do as `encode`, but leave the codes on the host."""
         X, num_cuts = _as_matrix(X), self.num_cuts

@@ -15,6 +15,7 @@ from jaxbart.forest.evaluation import evaluate, evaluate_if
 from jaxbart.forest.growth import grow_forest
 from jaxbart.forest.likelihoods import Additive, Likelihood, Multiplicative
 from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.promotion import standard_promotion
 from jaxbart.forest.proportions import Proportions, sample_proportions, update_proportions
 from jaxbart.forest.scales import sample_log_stretch, update_log_stretch
 from jaxbart.forest.shifts import shift_inner_cuts
@@ -75,6 +76,7 @@ class StepInfo(NamedTuple):
     inner_visits: Array
 
 
+@standard_promotion
 def init(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
     """Start a chain from single leaves with value 0.
 
@@ -91,13 +93,9 @@ def init(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
     ForestState
     """
     del key
-    if len(bins.codes) != len(prior.num_cuts):
-        raise ValueError(
-            f"The bins have {len(bins.codes)} columns and the prior has {len(prior.num_cuts)}. "
-            "Make both from the same SplitNet."
-        )
+    bins.check_columns(len(prior.num_cuts), "prior")
     return ForestState(
-        forest=Forest.bare(prior.num_trees, prior.max_depth, bins.codes.dtype),
+        forest=Forest.bare(prior.num_trees, prior.max_depth, bins.codes),
         fit=jnp.zeros(bins.num_rows, jnp.float32),
         proportions=Proportions.create(prior.log_proportions, prior.concentration, prior),
         log_stretch=jnp.float32(0),
@@ -106,6 +104,7 @@ def init(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
     )
 
 
+@standard_promotion
 @_compiled
 def sample_prior(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
     """Draw a state from the prior, for a prior predictive check or as the start of a chain.
@@ -123,6 +122,7 @@ def sample_prior(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
     return replace(state, forest=forest, fit=evaluate(forest, bins))
 
 
+@standard_promotion
 def step(
     key: Array,
     state: ForestState,
@@ -143,7 +143,8 @@ def step(
     target : array_like, shape (row,)
         Finite values. They may change between steps; the prior does not follow them.
     precision : array_like, shape () or (row,)
-        The inverse of the noise variance. A row with precision 0 carries no information.
+        The inverse of the noise variance. A row with precision 0 carries no information, and
+        its target may be NaN.
 
     Returns
     -------
@@ -163,9 +164,11 @@ def step(
     (50,)
     """
     target, precision = _check_rows(bins, target=target, precision=precision)
+    target = _fill_unseen(target, precision == 0)
     return sweep(key, state, prior, bins, Additive(bins.pad(target), bins.pad(precision)))
 
 
+@standard_promotion
 def step_counts(
     key: Array,
     state: ForestState,
@@ -177,12 +180,18 @@ def step_counts(
     """Update the forest once, under the likelihood `counts ~ Poisson(exp(log_exposure + fit))`.
 
     The prior needs `leaves="log-gamma"`. `counts` is `(row,)`, not negative, and need not be
-    whole. `log_exposure` is a scalar or `(row,)`, and may be minus infinity. The rest is as for
-    `step`.
+    whole. `log_exposure` is a scalar or `(row,)`, and may be minus infinity; the count may then
+    be NaN. The rest is as for `step`.
     """
     counts, log_exposure = _check_rows(bins, counts=counts, log_exposure=log_exposure)
+    counts = _fill_unseen(counts, log_exposure == -jnp.inf)
     rows = counts, jnp.exp(log_exposure + state.fit), state.fit
     return sweep(key, state, prior, bins, Multiplicative(*map(bins.pad, rows)))
+
+
+def _fill_unseen(values: Array, is_unseen: Array) -> Array:
+    """Replace what is not finite in rows that say nothing, since 0 times NaN would spoil a sum."""
+    return jnp.where(is_unseen & ~jnp.isfinite(values), 0, values)
 
 
 def _check_rows(bins: Bins, **arrays: ArrayLike) -> tuple[Array, Array]:
@@ -196,6 +205,7 @@ def _check_rows(bins: Bins, **arrays: ArrayLike) -> tuple[Array, Array]:
     return first, second
 
 
+@standard_promotion
 @_compiled
 def sweep(
     key: Array, state: ForestState, prior: ForestPrior, bins: Bins, likelihood: Likelihood
@@ -206,6 +216,7 @@ def sweep(
             'step_counts needs leaves="log-gamma", and step any other kind; the prior has '
             f"{prior.leaf_kind!r}."
         )
+    bins.check_columns(state.forest.num_columns, "forest")
     num_rounds = -(-MIN_VISITS // prior.num_trees)
     keys = jax.random.split(key, 2 * num_rounds + 2)
     leaves = prior.leaves(state.log_stretch)

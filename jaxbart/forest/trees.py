@@ -4,12 +4,12 @@ The root is slot 1 and the children of slot `i` are `2i` and `2i + 1`. Heaps are
 `(slot, tree)`, so the top levels of all trees lie together whatever the depth limit.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import ArrayLike
 
 
 @jax.tree_util.register_dataclass
@@ -25,19 +25,23 @@ class Forest:
         Rows whose code is at most `cut` go left. It is 0 wherever there is no split.
     value : Array, shape (2**(max_depth + 1), tree)
         The value of each leaf. Other slots hold no meaning.
+    num_columns : int or None
+        The number of columns in the bins that the forest was grown on, if it is known.
     """
 
     column: Array
     cut: Array
     value: Array
+    num_columns: int | None = field(default=None, metadata={"static": True})
 
     @classmethod
-    def bare(cls, num_trees: int, max_depth: int, cut_dtype: DTypeLike) -> "Forest":
-        """Make a forest of single leaves with value 0."""
+    def bare(cls, num_trees: int, max_depth: int, codes: Array) -> "Forest":
+        """Make a forest of single leaves with value 0, for the `codes` of some bins."""
         return cls(
             column=jnp.zeros((2**max_depth, num_trees), jnp.int32),
-            cut=jnp.zeros((2**max_depth, num_trees), cut_dtype),
+            cut=jnp.zeros((2**max_depth, num_trees), codes.dtype),
             value=jnp.zeros((2 ** (max_depth + 1), num_trees), jnp.float32),
+            num_columns=len(codes),
         )
 
     @property

@@ -65,6 +65,10 @@ def test_a_state_is_kept_without_its_rows_by_default():
     assert isinstance(forests, jaxbart.RecordedForests)
     assert forests.shape == (8, 2, 2)
     np.testing.assert_array_equal(halves, [[0.5, 0.25]] * 8)
+    narrow = SplitNet.from_data(ROWS[:, :1]).encode(ROWS[:, :1])
+    for recorded in forests, forests.mean():
+        with pytest.raises(ValueError, match="same SplitNet"):
+            jax.jit(evaluate)(recorded, narrow)
 
 
 def test_vmap_runs_over_hyperparameters_and_data_sets():

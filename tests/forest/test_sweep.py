@@ -100,3 +100,28 @@ def test_steps_outside_jit_compile_once(compilations):
 
     assert int(step(key, state, prior, bins, 2 * TARGET, 3.0)[0].num_sweeps) == 2
     assert not compilations
+
+
+def test_a_row_with_no_precision_may_hold_nan():
+    key, bins, prior = jax.random.key(0), NET.encode(ROWS), ForestPrior.create(NET, num_trees=16)
+    state, is_seen = init(key, prior, bins), np.arange(len(ROWS)) % 3 > 0
+
+    def fit(filler, precision):
+        return step(key, state, prior, bins, np.where(is_seen, TARGET, filler), precision)[0].fit
+
+    np.testing.assert_allclose(fit(np.nan, is_seen), fit(7, is_seen), atol=1e-5, equal_nan=False)
+    assert np.isnan(fit(np.nan, np.ones(len(ROWS)))).any()
+
+
+@pytest.mark.parametrize("columns", [[0, 1], [0, 1, 2, 2]], ids=["fewer", "more"])
+def test_bins_of_a_net_of_another_shape_are_refused(columns):
+    key, prior = jax.random.key(0), ForestPrior.create(NET, num_trees=16)
+    state = init(key, prior, NET.encode(ROWS))
+    other = SplitNet.from_data(ROWS[:, columns]).encode(ROWS[:, columns])
+    message = f"bins have {len(columns)} columns and the forest has 3"
+
+    for call in evaluate, jax.jit(evaluate):
+        with pytest.raises(ValueError, match=message):
+            call(state.forest, other)
+    with pytest.raises(ValueError, match=message):
+        step(key, state, prior, other, TARGET, 1.0)
