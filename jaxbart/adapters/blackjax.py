@@ -7,6 +7,7 @@ import blackjax
 import jax
 from jax import Array, lax
 
+from jaxbart.adapters.finite import require_finite
 from jaxbart.forest import sweep
 from jaxbart.forest.autodiff import step_given
 from jaxbart.forest.bins import Bins
@@ -63,6 +64,8 @@ def forest_nuts(
         # A state of NUTS holds its log density, which the new fit has made stale.
         nuts = blackjax.nuts(lambda position: log_density(position, trees.fit), **state.tuning)
         moved, info = nuts.step(nuts_key, nuts.init(state.position))
+        require_finite("the forest", trees.fit)
+        require_finite("the position or its log density", (moved.position, moved.logdensity))
         return GibbsState(moved.position, trees, state.tuning), GibbsInfo(info, moves)
 
     def tune_and_run(state: GibbsState, key: Array) -> tuple[GibbsState, None]:

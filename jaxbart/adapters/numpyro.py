@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from numpyro.infer.gibbs import conditioned, prototype_trace
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import log_density
 
+from jaxbart.adapters.finite import require_finite
 from jaxbart.chains.chunks import Layout
 from jaxbart.chains.draws import ForestDraws, to_recorded
 from jaxbart.forest.autodiff import step_given
@@ -107,6 +109,7 @@ class _Block(MCMCKernel):
             return log_density(self._model, model_args, model_kwargs, {self._site: fit})[0]
 
         trees, _ = step_given(step_key, state.trees, forest.prior, forest.bins, given_fit)
+        require_finite(f"the site {self._site!r}", trees.fit)
         return self._state(trees, next_key)
 
     def refresh(self, state: _BlockState, model_args: Any, model_kwargs: Any) -> _BlockState:
@@ -139,9 +142,18 @@ class ForestGibbs(Gibbs):
         """What `MCMC` collects."""
         return "z", *self._fields.values()
 
+    def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
+        """Sweep each forest, and then step the other sites."""
+        state = super().sample(state, model_args, model_kwargs)
+        # NUTS only stands still where the density is NaN, so its sites would look sound.
+        energy = getattr(state.block_states[-1], "potential_energy", None)
+        require_finite("the other sites or their log density", (state.z, energy))
+        return state
+
     def forests(self, mcmc: MCMC, site: str) -> RecordedForests:
         """Give the `(chain, draw)` forests of `site`, which `evaluate` takes to any rows."""
         packed = jax.device_get(mcmc.get_extra_fields(group_by_chain=True)[self._fields[site]])
         if not packed.fits:
             raise ValueError(f"The trees of {site!r} outgrew their record. Raise room, and rerun.")
-        return jax.device_put(to_recorded(ForestDraws.from_packed(packed), shape=packed.size.shape))
+        recorded = to_recorded(ForestDraws.from_packed(packed), shape=packed.size.shape)
+        return jax.device_put(replace(recorded, num_columns=packed.num_columns))

@@ -14,6 +14,7 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from jaxbart.adapters.finite import require_finite
 from jaxbart.forest import sweep
 from jaxbart.forest.autodiff import step_given
 from jaxbart.forest.bins import Bins
@@ -59,7 +60,9 @@ class ForestLearner:
     def sample(self, key: Array, state: LearnerState) -> LearnerState:
         """Update the forest alone, which draws from its posterior given the parameters."""
         given = jax.tree_util.Partial(self.log_likelihood, state.params)
-        return state._replace(trees=step_given(key, state.trees, self.prior, self.bins, given)[0])
+        trees, _ = step_given(key, state.trees, self.prior, self.bins, given)
+        require_finite("the forest", trees.fit)
+        return state._replace(trees=trees)
 
     def step(self, key: Array, state: LearnerState) -> tuple[LearnerState, Array]:
         """Update the forest and then the parameters. Gives the loss per row too."""
@@ -72,7 +75,9 @@ class ForestLearner:
         updates, inner = optax.with_extra_args_support(self.optimizer).update(
             grad, state.optimizer, state.params, value=value, grad=grad, value_fn=loss
         )
-        return LearnerState(optax.apply_updates(state.params, updates), trees, inner), value
+        params = optax.apply_updates(state.params, updates)
+        require_finite("the parameters or their loss", (params, value))
+        return LearnerState(params, trees, inner), value
 
     def standard_errors(self, key: Array, state: LearnerState, num_sweeps: int = 2000) -> Any:
         """Give the standard errors of a few learned parameters, as a pytree like them.

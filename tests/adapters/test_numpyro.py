@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro.infer import MCMC, NUTS, Predictive
 
-from jaxbart import evaluate
+from jaxbart import SplitNet, evaluate
 from jaxbart.adapters.numpyro import BART, ForestGibbs
 from tests.adapters import problems
 from tests.adapters.problems import BINS, DOSE, NEW_BINS, NUM_SETS, PRIOR, assert_calibrated
@@ -37,6 +37,8 @@ def test_intervals_are_calibrated_for_parameters_and_new_rows():
 
     forests = ForestGibbs(NUTS(model), "f").forests(Runs(), "f")
     np.testing.assert_allclose(evaluate(forests, BINS), samples["f"], atol=1e-4)
+    with pytest.raises(ValueError, match="same SplitNet"):
+        evaluate(forests, SplitNet.from_data([[0], [1]]).encode([[0]]))
     draws = np.dstack(
         [
             samples["slope"].reshape(NUM_SETS, -1),
