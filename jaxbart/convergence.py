@@ -17,6 +17,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from scipy import fft, special
 
+from jaxbart.programs import compiled
+
 LEAST_DRAWS = 4
 BLOCK_VALUES = 2**21  # Values worked on at a time, which bounds the memory.
 SORTED_VALUES = 2**17  # Values that one thread ranks at a time, within its cache.
@@ -34,7 +36,7 @@ class Summary(NamedTuple):
 
 def summarize(draws: ArrayLike) -> Summary:
     """Give four statistics at once, for less than they cost one by one."""
-    return Summary(*_by_element(_centre(draws, LEAST_DRAWS), Summary._fields))
+    return Summary(*_by_element(Summary._fields, _centre(draws, LEAST_DRAWS)))
 
 
 def rhat(draws: ArrayLike) -> Array:
@@ -45,22 +47,22 @@ def rhat(draws: ArrayLike) -> Array:
     >>> (rhat(draws) < 1.01).tolist()
     [True, False]
     """
-    return _by_element(_centre(draws, LEAST_DRAWS), ("rhat",))[0]
+    return _by_element(("rhat",), _centre(draws, LEAST_DRAWS))[0]
 
 
 def ess_bulk(draws: ArrayLike) -> Array:
     """Give the effective sample size of the rank-normalised draws."""
-    return _by_element(_centre(draws, LEAST_DRAWS), ("ess_bulk",))[0]
+    return _by_element(("ess_bulk",), _centre(draws, LEAST_DRAWS))[0]
 
 
 def ess_tail(draws: ArrayLike) -> Array:
     """Give the lower of the effective sample sizes of the 5% and 95% quantiles."""
-    return _by_element(_centre(draws, LEAST_DRAWS), ("ess_tail",))[0]
+    return _by_element(("ess_tail",), _centre(draws, LEAST_DRAWS))[0]
 
 
 def error_share(draws: ArrayLike) -> Array:
     """Give the Monte Carlo standard error of the mean, as a share of the posterior sd."""
-    return _by_element(_centre(draws, LEAST_DRAWS), ("error_share",))[0]
+    return _by_element(("error_share",), _centre(draws, LEAST_DRAWS))[0]
 
 
 def nested_rhat(draws: ArrayLike, num_groups: int) -> Array:
@@ -75,11 +77,11 @@ def nested_rhat(draws: ArrayLike, num_groups: int) -> Array:
             "Nested R-hat needs two or more groups of equally many chains, with two or more draws "
             f"in each; got {len(draws)} chains of {draws.shape[1]} draws in {num_groups} groups."
         )
-    return _nested_rhat(draws, num_groups)
+    return _nested_rhat(num_groups, draws)
 
 
-@partial(jax.jit, static_argnums=1)
-def _nested_rhat(draws: Array, num_groups: int) -> Array:
+@partial(compiled, num_static=1)
+def _nested_rhat(num_groups: int, draws: Array) -> Array:
     groups = draws.reshape(num_groups, -1, *draws.shape[1:])
     means = groups.mean(axis=2)
     within = _variance(means, 1) + _variance(groups, 2).mean(axis=1)
@@ -115,8 +117,8 @@ def _centre(draws: Any, least_draws: int) -> Array:
     return jax.device_put(np.multiply(moved, 2.0**-exponent, out=np.empty(draws.shape, np.float32)))
 
 
-@partial(jax.jit, static_argnums=1)
-def _by_element(draws: Array, names: tuple[str, ...]) -> list[Array]:
+@partial(compiled, num_static=1)
+def _by_element(names: tuple[str, ...], draws: Array) -> list[Array]:
     num_chains, num_draws, *shape = draws.shape
     half, size = num_draws // 2, math.prod(shape)
     halves = jnp.concatenate([draws[:, :half], draws[:, -half:]]).reshape(

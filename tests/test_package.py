@@ -13,8 +13,8 @@ from jaxbart import explain, plots
 from jaxbart.chains.driver import Schedule
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["hosts", "convergence", "forest", "models", "chains", "adapters", "estimators"]
-LAYERS += ["explain", "plots"]
+LAYERS = ["programs", "hosts", "convergence", "forest", "models", "chains", "adapters"]
+LAYERS += ["estimators", "explain", "plots"]
 
 
 def run_python(folder, *arguments):

@@ -24,6 +24,7 @@ from jaxbart.forest.packing import PackedForest
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.recorded import RecordedForests
 from jaxbart.forest.sweep import ForestState, sample_prior
+from jaxbart.programs import compiled
 
 
 class _Fits(constraints.ParameterFreeConstraint):
@@ -36,7 +37,7 @@ class _Fits(constraints.ParameterFreeConstraint):
         return jnp.isfinite(value).all(axis=-1)
 
 
-@jax.jit
+@compiled
 def _prior_fits(keys: Array, prior: ForestPrior, bins: Bins) -> Array:
     return jax.lax.map(lambda key: sample_prior(key, prior, bins).fit, keys)
 
@@ -64,7 +65,7 @@ class BART(Distribution):
         return jnp.zeros(jnp.shape(value)[:-1])
 
 
-_pack = jax.jit(Layout.pack, static_argnums=0)
+_pack = compiled(Layout.pack, num_static=1)
 
 
 class _BlockState(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ from jaxbart.forest.packing import PackedForest, pack
 from jaxbart.forest.pytrees import map_parts
 from jaxbart.forest.sweep import ForestState
 from jaxbart.forest.trees import Forest
+from jaxbart.programs import compiled, shelved
 
 MIN_NODES = 2048  # Nodes that one recorded forest has room for, at least.
 CHUNK_BYTES = 2**21  # Records that a CPU chunk holds; small enough to be reused from the cache.
@@ -83,11 +84,10 @@ def _chain_key(key: Array, number: Array, sweep: Array | int) -> Array:
     return jax.random.fold_in(jax.random.fold_in(key, number), sweep)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def start_chains(
+def jitted_start(
     init: Callable[[Array, Any], Any], mesh: Mesh | None, data: Any, key: Array, numbers: Array
 ) -> Any:
-    """Give the first state of chain `numbers`, a scalar or a vector."""
+    """Give the function of the last three arguments that starts chain `numbers`, one or many."""
 
     def start(data: Any, key: Array, numbers: Array) -> Any:
         def start_one(number: Array) -> Any:
@@ -95,10 +95,13 @@ def start_chains(
 
         return (jax.vmap(start_one) if numbers.ndim else start_one)(numbers)
 
-    return on_mesh(start, mesh, (SHARED, BY_CHAIN), BY_DEVICE)(data, key, numbers)
+    def make() -> Any:
+        return jax.jit(on_mesh(start, mesh, (SHARED, BY_CHAIN), BY_DEVICE))
+
+    return shelved(make, (init, mesh), (data, key, numbers))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(compiled, num_static=1)
 def refit(mesh: Mesh | None, data: Any, states: Any) -> Any:
     """Give restored `states` their fits at `data.bins`."""
 
@@ -175,7 +178,6 @@ def _run_chunk(
     return lax.while_loop(goes_on, run_to_draw, (state, cursor, records))
 
 
-@lru_cache(64)
 def _jitted_chunk(step: Any, record: Any, warm: Any, layout: Layout) -> Any:
     # When chains fill the cores, XLA's own threads would only get in their way.
     serial = (
@@ -198,7 +200,10 @@ def compile_chunk(
 
     The result carries the caller's JAX settings, which other threads would not inherit.
     """
-    state = start_chains.eval_shape(sampler.init, layout.mesh, data, key, numbers)
+    state = jitted_start(sampler.init, layout.mesh, data, key, numbers).eval_shape(
+        data, key, numbers
+    )
     bounds = jax.ShapeDtypeStruct((5,), np.int32)
-    chunk = _jitted_chunk(sampler.step, sampler.record, sampler.warm, layout)
-    return chunk.lower(data, state, key, numbers, bounds).compile()
+    parts, arguments = (*sampler[1:], layout), (data, state, key, numbers, bounds)
+    chunk = shelved(partial(_jitted_chunk, *parts), parts, arguments, large=True)
+    return chunk.lower(*arguments).compile()

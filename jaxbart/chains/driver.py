@@ -5,9 +5,11 @@ hear Ctrl-C. A sweep's key depends only on its chain and its number, so the draw
 on the chunks nor on the threads.
 """
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -18,8 +20,9 @@ import numpy as np
 from jax import Array
 from tqdm import tqdm
 
-from jaxbart.chains.chunks import Cursor, Layout, Sampler, compile_chunk, refit, start_chains
+from jaxbart.chains.chunks import Cursor, Layout, Sampler, compile_chunk, jitted_start, refit
 from jaxbart.chains.draws import ForestDraws
+from jaxbart.chains.interrupts import hearing_interrupts
 from jaxbart.chains.placement import CHAINS, Placement
 from jaxbart.chains.snapshots import Snapshot
 from jaxbart.forest.arguments import check_count
@@ -29,6 +32,7 @@ from jaxbart.forest.sweep import REFRESH_PERIOD
 SWEEP_LIMIT = 10**9  # Sweeps are counted in int32.
 CHUNK_SECONDS = 0.2
 PROGRESS_DELAY = 2.0  # Seconds before a run counts as long and shows its bar.
+LOGGED_SECONDS = 60.0  # Between the states of a bar in a log, which keeps every one of them.
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,11 @@ class Schedule:
 
 def progress_bar(total: int, shown: bool) -> tqdm:
     """Make a bar of sweeps that appears only if the run takes long."""
-    return tqdm(total=total, unit="sweep", delay=PROGRESS_DELAY, disable=not shown, leave=False)
+    is_redrawn = sys.stderr.isatty() or "ipykernel" in sys.modules
+    pace: dict[str, Any] = {"delay": PROGRESS_DELAY}
+    if not is_redrawn:
+        pace = dict.fromkeys(["delay", "mininterval", "maxinterval"], LOGGED_SECONDS)
+    return tqdm(total=total, unit="sweep", disable=not shown, leave=False, **pace)
 
 
 @dataclass
@@ -150,7 +158,8 @@ class Chains:
 
     def _compile(self, layout: Layout) -> Any:
         numbers = self.placement.put_chains(self.groups[0])
-        return compile_chunk(self.sampler, layout, self.key, numbers, self.data)
+        with hearing_interrupts(), jax.set_mesh(None):
+            return compile_chunk(self.sampler, layout, self.key, numbers, self.data)
 
     def record_shapes(self) -> Any:
         """Give the shape of each array that is recorded of one draw."""
@@ -159,11 +168,12 @@ class Chains:
 
     def _start(self, group: np.ndarray, snapshot: Snapshot | None, num_kept: int) -> _Batch:
         placement, numbers = self.placement, self.placement.put_chains(group)
-        arguments = self.sampler.init, self.layout.mesh, self.data, self.key, numbers
+        arguments = self.data, self.key, numbers
+        start = jitted_start(self.sampler.init, self.layout.mesh, *arguments)
         if snapshot is None:
-            state, sweep = start_chains(*arguments), 0
+            state, sweep = start(*arguments), 0
         else:
-            like = start_chains.eval_shape(*arguments)
+            like = start.eval_shape(*arguments)
             state = placement.put_chains(snapshot.take(group.ravel()).restore(like, group.shape))
             state, sweep = refit(self.layout.mesh, self.data, state), snapshot.sweep
         size = min(group.size, self.num_chains)
@@ -202,7 +212,10 @@ class Chains:
         def submit(batch: _Batch) -> None:
             running[pool.submit(batch.advance, schedule, end, self.key, self.data)] = batch
 
-        try:
+        with ExitStack() as stack:
+            check_interrupts = stack.enter_context(hearing_interrupts())
+            stack.enter_context(jax.set_mesh(None))  # The caller's mesh is not that of the chains.
+            stack.callback(pool.shutdown, cancel_futures=True)
             while len(batches) < len(self.groups) or running:
                 # With spare chains in the queue, no thread idles and all finish at about one time.
                 for batch in islice(starts, 2 * self.num_threads - len(running)):
@@ -211,6 +224,7 @@ class Chains:
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     batch = running.pop(future)
                     bar.update(future.result())
+                    check_interrupts()
                     if batch.overflowed:
                         batch.layout = batch.layout.with_more_room()
                         batch.program = self._compile(batch.layout)
@@ -218,8 +232,6 @@ class Chains:
                         submit(batch)
                     else:
                         batch.state = None
-        finally:
-            pool.shutdown(cancel_futures=True)
         return batches
 
 

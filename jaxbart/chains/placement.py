@@ -42,6 +42,11 @@ def find_device(name: Any) -> Any:
         raise ValueError(f'device must be "cpu" or one of {names}; got {name!r}.') from None
 
 
+def is_key(array: Any) -> bool:
+    """Say whether `array` holds typed random keys."""
+    return jax.dtypes.issubdtype(jax.typeof(array).dtype, jax.dtypes.prng_key)
+
+
 def to_device(arrays: Any, name: Any) -> Any:
     """Move a pytree now, even under `jit`. Unless a device is named, JAX may move it again."""
     with jax.ensure_compile_time_eval():
@@ -127,7 +132,7 @@ class Placement:
         return jax.device_put(arrays, self.mesh.devices.item())
 
     def _put_array(self, array: Any, spec: PartitionSpec) -> jax.Array:
-        if jax.dtypes.issubdtype(jax.typeof(array).dtype, jax.dtypes.prng_key):
+        if is_key(array):
             words = self._put_array(jax.random.key_data(array), spec)
             return jax.random.wrap_key_data(words, impl=jax.random.key_impl(array))
         sharding = NamedSharding(self.mesh, spec)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -16,8 +16,12 @@ from jaxbart.chains.placement import to_device
 from jaxbart.forest import bins as binning
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.recorded import RecordedForests
+from jaxbart.programs import compiled
 
-_sum_runs = jax.jit(RecordedForests.sum_runs, static_argnames="accelerated")
+
+@partial(compiled, num_static=1)
+def _sum_runs(accelerated: bool, forests: RecordedForests, codes: Array) -> Array:
+    return forests.sum_runs(codes, accelerated)
 
 
 class Predictor:
@@ -98,7 +102,7 @@ def _for_blocks(
         block = codes[:, start : start + size]
         block = np.pad(block, [(0, -len(block) % COLUMN_UNIT), (0, size - block.shape[1])])
         with jax.default_device(device):
-            sums = _sum_runs(forests, block, accelerated)
+            sums = _sum_runs(accelerated, forests, block)
             return function(slice(start, start + size), sums if accelerated else np.asarray(sums))
 
     pool = ThreadPoolExecutor(joblib.cpu_count())

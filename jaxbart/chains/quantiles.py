@@ -1,9 +1,10 @@
 """Quantiles of the predictive distribution, found without random draws."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
+
+from jaxbart.programs import compiled
 
 Search = tuple[Array, Array, Array, Array, Array]
 
@@ -11,7 +12,7 @@ MAX_ITERATIONS = 60
 TOLERANCE = 1e-4  # On the last step, relative to the distribution's standard deviation.
 
 
-@jax.jit
+@compiled
 def central_interval(means: Array, sds: Array, tail: Array) -> Array:
     """Give the `(2, row)` ends that leave `tail` on each side of a mixture of normals.
 

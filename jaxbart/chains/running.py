@@ -11,7 +11,7 @@ from jax import Array
 from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.draws import ForestDraws, to_recorded
 from jaxbart.chains.driver import Schedule, run_sampler
-from jaxbart.chains.placement import Placement, to_device
+from jaxbart.chains.placement import Placement, is_key, to_device
 from jaxbart.forest.bins import ROWS
 from jaxbart.forest.pytrees import map_parts
 from jaxbart.forest.sweep import ForestState
@@ -55,7 +55,7 @@ def run_chains(
     -------
     pytree
         What was recorded: arrays as NumPy arrays of shape `(chain, draw, ...)`, and each `Forest`
-        as `RecordedForests`, which `evaluate` takes.
+        as `RecordedForests`, which `evaluate` takes. Typed random keys stay JAX arrays.
 
     Examples
     --------
@@ -70,15 +70,16 @@ def run_chains(
     placement = Placement.create(device, shards)
     if placement.mesh.shape[ROWS] > 1:
         raise ValueError("run_chains cannot tell which data go by row, so it shards only chains.")
-    sampler = Sampler(_Start(init, step), step, record or _forests_only)
-    first = jax.eval_shape(lambda data: sampler.record(init(key, data), data), data)
+    record = record or _forests_only
+    sampler = Sampler(_Start(init, step), step, _Record(record))
+    first = jax.eval_shape(lambda data: record(init(key, data), data), data)
     if not jax.tree.leaves(first):
         raise ValueError(f"There is nothing to keep of a draw: got {first!r}.")
     kept = run_sampler(sampler, key, data, schedule, placement, progress)
 
     def publish(like: Any, part: Any) -> Any:
         if not isinstance(part, ForestDraws):
-            return part
+            return jax.random.wrap_key_data(part, dtype=like.dtype) if is_key(like) else part
         shape = schedule.num_chains, schedule.num_draws, *like.cut.shape[:-2]
         recorded = replace(to_recorded(part, shape=shape), num_columns=like.num_columns)
         return to_device(recorded, device)
@@ -103,6 +104,17 @@ class _Start:
             state,
             later,
         )
+
+
+@dataclass(frozen=True)
+class _Record:
+    """What is kept of a draw, with typed random keys as their words, which NumPy can hold."""
+
+    record: Callable[[Any, Any], Any]
+
+    def __call__(self, state: Any, data: Any) -> Any:
+        kept = self.record(state, data)
+        return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, kept)
 
 
 def _forests_only(state: Any, data: Any) -> Any:

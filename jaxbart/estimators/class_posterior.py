@@ -16,13 +16,14 @@ from jaxbart.chains.prediction import Predictor
 from jaxbart.estimators.posterior import Posterior, Score, central_quantiles
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.tails import log_below
+from jaxbart.programs import compiled
 
 
 def _scores(sums: Array, offsets: Array) -> Array:
     return sums.reshape(-1, len(offsets), sums.shape[-1]) + offsets[:, None]
 
 
-@jax.jit
+@compiled
 def _probabilities(sums: Array, offsets: Array) -> Array:
     """Turn `(forest, row)` into `(draw, class, row)`. A single offset means the probit link."""
     scores = _scores(sums, offsets)
@@ -31,7 +32,7 @@ def _probabilities(sums: Array, offsets: Array) -> Array:
     return jax.nn.softmax(scores, axis=1)
 
 
-@jax.jit
+@compiled
 def _mean_probabilities(sums: Array, offsets: Array) -> Array:
     return jnp.mean(_probabilities(sums, offsets), axis=0)
 
@@ -43,7 +44,7 @@ def mean_probabilities(predictor: Predictor, bins: Bins, offsets: np.ndarray) ->
     return (means / means.sum(axis=0)).T
 
 
-@jax.jit
+@compiled
 def _log_probabilities(sums: Array, labels: Array, offsets: Array) -> Array:
     """Give `(draw, row)` logs, which stay finite where a probability would round to 0."""
     scores = _scores(sums, offsets)

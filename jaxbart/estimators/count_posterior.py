@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,11 +11,12 @@ from scipy import stats
 
 from jaxbart.estimators.posterior import Posterior, Score, central_quantiles
 from jaxbart.forest.bins import Bins
+from jaxbart.programs import compiled
 
 MIXED_DRAWS = 250  # At most this many evenly spaced draws make up a predictive distribution.
 
 
-@jax.jit
+@compiled
 def _rates(offset: Array, signs: Array, sums: Array) -> Array:
     by_draw = sums.reshape(-1, len(signs), sums.shape[-1])
     return jnp.exp(offset + jnp.sum(signs[:, None] * by_draw, axis=1))

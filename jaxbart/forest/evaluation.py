@@ -11,6 +11,7 @@ from jaxbart.forest.bins import Bins
 from jaxbart.forest.promotion import standard_promotion
 from jaxbart.forest.recorded import RecordedForests
 from jaxbart.forest.trees import Forest, Walk, depth_of, entry, read
+from jaxbart.programs import compiled
 
 # On an accelerator, the trees and the leaves that one pass over the rows adds.
 BLOCK_TREES, BLOCK_LEAVES = 5, 16
@@ -18,7 +19,7 @@ SUBTREE_LEAVES = 8
 
 
 @standard_promotion
-@jax.jit
+@compiled
 def evaluate(forest: Forest | RecordedForests, bins: Bins) -> Array:
     """Sum the trees at each row.
 

@@ -23,15 +23,13 @@ from jaxbart.forest.sites import LEAF, apply_sites, choose_sites
 from jaxbart.forest.trees import Forest
 from jaxbart.forest.variates import to_uniform
 from jaxbart.forest.visits import visit_sites
+from jaxbart.programs import compiled
 
 Carry = TypeVar("Carry")
 
 MIN_VISITS = 16  # Few trees are large ones, so a sweep goes round them until it has this many.
 SHIFT_PERIOD = 8  # Rounds between shifts of inner cuts.
 REFRESH_PERIOD = 50  # Sweeps between recomputing the fit, which stops rounding from adding up.
-
-# A call outside `jit` would otherwise compile its loops anew each time.
-_compiled = partial(jax.jit, inline=True)
 
 
 @jax.tree_util.register_dataclass
@@ -105,7 +103,7 @@ def init(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
 
 
 @standard_promotion
-@_compiled
+@compiled
 def sample_prior(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
     """Draw a state from the prior, for a prior predictive check or as the start of a chain.
 
@@ -206,7 +204,7 @@ def _check_rows(bins: Bins, **arrays: ArrayLike) -> tuple[Array, Array]:
 
 
 @standard_promotion
-@_compiled
+@partial(compiled, large=True)
 def sweep(
     key: Array, state: ForestState, prior: ForestPrior, bins: Bins, likelihood: Likelihood
 ) -> tuple[ForestState, StepInfo]:

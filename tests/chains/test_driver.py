@@ -1,5 +1,6 @@
 import _thread
 import signal
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxbart import Forest
+from jaxbart import Forest, run_chains
 from jaxbart.chains import chunks, driver
 from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.driver import Chains, Schedule, progress_bar, run_sampler
@@ -92,6 +93,7 @@ def test_chains_run_at_the_same_time(monkeypatch):
 def test_a_long_run_shows_progress_and_stops_on_an_interrupt(monkeypatch, capsys):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     monkeypatch.setattr(driver, "PROGRESS_DELAY", 0.01)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     advance, calls = driver._Batch.advance, []
 
     def interrupt_soon(batch, *arguments):
@@ -107,3 +109,55 @@ def test_a_long_run_shows_progress_and_stops_on_an_interrupt(monkeypatch, capsys
 
     assert len(calls) < 15
     assert "sweep/s" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_interrupt_that_lands_in_a_finaliser_still_stops_the_run():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    class Finalised:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    bar = progress_bar(1, False)
+    bar.update = lambda _: Finalised()
+    with pytest.raises(KeyboardInterrupt):
+        Chains(WALK, KEY, 2, 2, PLACES[False]).run_once(Schedule(2, 10, 1, 1), bar)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_bar_in_a_log_is_written_rarely(monkeypatch, capsys):
+    monkeypatch.setattr(driver, "PROGRESS_DELAY", 0)
+    monkeypatch.setattr(driver, "LOGGED_SECONDS", 0.4)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    clock = [0.0]
+    monkeypatch.setattr("tqdm.std.time", lambda: clock[0])
+
+    with progress_bar(100, True) as bar:
+        for _ in range(100):
+            clock[0] += 0.01
+            bar.update()
+
+    assert capsys.readouterr().err.count("sweep/s") == 2
+
+
+@pytest.mark.parametrize("kind", ["threefry2x32", "rbg"])
+def test_a_typed_key_in_the_state_is_kept(kind):
+    def step(key, state, data):
+        return jax.random.fold_in(state, 1)
+
+    first, lengths = jax.random.key(7, impl=kind), {"num_warmup": 0, "num_draws": 2, "thin": 1}
+    kept = run_chains(KEY, lambda key, data: data, step, first, num_chains=3, **lengths)
+
+    assert kept.shape == (3, 2)
+    assert (kept[:, 1] == step(KEY, step(KEY, first, None), None)).all()
+
+
+@pytest.mark.parametrize("shards", [None, {"chains": 2}])
+def test_chains_ignore_the_caller_s_mesh(shards):
+    schedule, placement = Schedule(2, 7, 3, 1), Placement.create(shards=shards)
+    with jax.set_mesh(jax.make_mesh((4,), ("batch",))):
+        trace = run_sampler(WALK, KEY, 1000, schedule, placement)
+
+    expected = run_sampler(WALK, KEY, 1000, schedule, PLACES[False])
+    np.testing.assert_array_equal(trace["sum"], expected["sum"])

@@ -10,8 +10,8 @@ from scipy import stats
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
-from jaxbart import BARTRegressor
-from jaxbart.chains import chunks, driver
+from jaxbart import BARTRegressor, programs
+from jaxbart.chains import driver
 from jaxbart.estimators import regressor
 from tests.monte_carlo import assert_mean
 
@@ -283,7 +283,7 @@ def test_an_interrupted_refit_leaves_the_earlier_model_whole(model, monkeypatch)
 
 def test_a_new_program_comes_from_jax_s_persistent_cache(model):
     events = []
-    chunks._jitted_chunk.cache_clear()
+    programs.forget_programs()
     jax.monitoring.register_event_listener(note := lambda event, **_: events.append(event))
     try:
         np.testing.assert_array_equal(fit().sigma_, model.sigma_)
