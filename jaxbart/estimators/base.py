@@ -26,7 +26,7 @@ from jaxbart.estimators.limits import check_stored_trees, check_traces
 from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.recording import STARTS, Draw, Encoder
 from jaxbart.estimators.runs import SCALARS, Checkpoint, Run
-from jaxbart.estimators.schema import Schema
+from jaxbart.estimators.schema import Reading, Schema
 from jaxbart.estimators.tables import read_table
 from jaxbart.forest.arguments import check_choice, check_count, check_number
 from jaxbart.forest.bins import Bins
@@ -112,6 +112,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     """An estimator whose `fit` samples forests. `SHARED_PARAMETERS` describes the fields."""
 
     _spans_hosts: ClassVar[bool] = False  # Whether each process may pass its own rows.
+    _reading = Reading()  # Of the last fit, or of the parent of a fork.
 
     num_trees: int = 200
     num_chains: int = 8
@@ -201,6 +202,11 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         }
         return ForestPrior.create(net, leaves=leaves, **usual | settings)
 
+    @property
+    def _earlier(self) -> Reading:
+        """How the data were read by the fit whose chains this one goes on from, if there is one."""
+        return self._reading if self.warm_start or isinstance(self.start, Run) else Reading()
+
     def _plan(self, schema: Schema, *data: np.ndarray, weighted: bool) -> Job:
         """Decide where the chains start. `data` is all that the draws depend on."""
         settings, earlier = self.get_params(), None
@@ -236,6 +242,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         features = posterior.schema.features
         self._posterior, self.split_net_ = replace(posterior, device=self.device), posterior.net
         self.n_features_in_ = len(features)
+        self._reading = Reading(posterior.schema, getattr(posterior, "classes", None))
         self.__dict__.pop("feature_names_in_", None)
         if posterior.schema.is_named:
             self.feature_names_in_ = np.array(posterior.schema.names, object)
@@ -359,7 +366,9 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         check_count("copies", copies, 1)
         run = self._run
         forked = {"start": run, "num_chains": copies * run.shape[0], "checkpoint": None}
-        return clone(self).set_params(**forked | settings)
+        child = clone(self).set_params(**forked | settings)
+        child._reading = self._reading
+        return child
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `jaxbart.load` opens. It holds no rows."""

@@ -53,10 +53,15 @@ class Units:
         return self.spread * self.weight**0.5
 
     def of_traces(
-        self, weights: np.ndarray, fixed_sigma: float | None, hosts: Hosts = ALONE
+        self,
+        weights: np.ndarray,
+        fixed_sigma: float | None,
+        hosts: Hosts = ALONE,
+        counts: np.ndarray | None = None,
     ) -> dict[str, tuple[float, float]]:
-        """Give the shift and scale of each trace, given the `weights` that the sampler sees."""
-        constant = hosts.sum(np.log(weights).sum() / 2 - len(weights) * np.log(self.spread))
+        """Give the shift and scale of each trace, given the sampler's `weights` and `counts`."""
+        counts = np.ones(len(weights)) if counts is None else counts
+        constant = hosts.sum(counts @ (np.log(weights / counts) / 2 - np.log(self.spread)))
         return {
             "f": (self.offset, self.spread),
             "sigma": (fixed_sigma, 0) if fixed_sigma else (0, self.sigma),

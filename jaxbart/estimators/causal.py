@@ -1,11 +1,12 @@
 """The estimator for the effects of a treatment."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.metrics import r2_score
 
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
@@ -25,14 +26,15 @@ from jaxbart.estimators.causal_inputs import (
 )
 from jaxbart.estimators.causal_posterior import CausalPosterior, Subjects, code, with_propensity
 from jaxbart.estimators.classifier import PROBIT_REACH
-from jaxbart.estimators.inputs import check_vector
+from jaxbart.estimators.inputs import check_outcome
 from jaxbart.estimators.jobs import Job
-from jaxbart.estimators.limits import check_memory
+from jaxbart.estimators.limits import check_memory, check_stored_trees
 from jaxbart.estimators.posterior import central_quantiles
-from jaxbart.estimators.propensity import Propensity
+from jaxbart.estimators.propensity import SCHEDULE, Propensity
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.subgroups import read_subgroups
 from jaxbart.estimators.tables import read_table
+from jaxbart.estimators.weights import check_weights
 from jaxbart.forest.arguments import check_choice, check_count, check_number
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.splitnet import SplitNet, place_cutpoints
@@ -44,11 +46,15 @@ USUAL_EFFECT_SCALE = 0.25  # In standard deviations of the outcome, or on the pr
 
 @dataclass(frozen=True)
 class Effect:
-    """An average effect: its posterior `mean`, central `interval` and `(chain, draw)` draws."""
+    """An average effect: its posterior `mean`, central `interval` and `(chain, draw)` draws.
+
+    `quantity` says what the treatment changes: the "mean of y", or such as the "chance of yes".
+    """
 
     mean: float
     interval: tuple[float, float]
     draws: np.ndarray = field(repr=False)
+    quantity: str = "mean of y"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -62,8 +68,8 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
     Parameters
     ----------
     outcome : {{"auto", "continuous", "binary"}}
-        "auto" is binary if `y` has two values. Effects are then on the chance of the higher one,
-        times their distance if they are numbers.
+        "auto" is binary if `y` has two values. Effects are then on the chance of the second of
+        `classes_`, times their distance if they are numbers.
     num_trees, k
         Of the baseline, as for `BARTRegressor` or the probit `BARTClassifier`.
     num_effect_trees : int
@@ -79,7 +85,7 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
     sigma_ : ndarray, shape (chain, draw)
         NaN for a binary outcome.
     classes_ : ndarray
-        The two values of a binary outcome; otherwise empty.
+        The two values of a binary outcome, in their declared order or else sorted; otherwise empty.
     split_counts_, inclusion_probabilities_
         Of the effect's forest: they show which features change the effect.
     split_net_, n_features_in_, feature_names_in_
@@ -99,6 +105,10 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
     >>> model.effect_draws(X).shape
     (2, 500, 200)
     """
+
+    __metadata_request__fit: ClassVar = {"treatment": True, "propensity": True}
+    __metadata_request__predict: ClassVar = {"treatment": True, "propensity": True}
+    __metadata_request__score: ClassVar = {"treatment": True, "propensity": True}
 
     outcome: str = "auto"
     num_effect_trees: int = 100
@@ -127,10 +137,10 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         """
         self._check_settings()
         table = read_table(X)
-        outcome = Outcome.read(y, table.num_rows, self.outcome)
-        z, ones = check_treatment(treatment, table.num_rows), np.ones(table.num_rows)
-        chances = np.zeros(0) if propensity is None else check_propensity(propensity, len(z))
-        schema, X = Schema.learn(table, slice(None))
+        outcome = Outcome.read(y, table, self.outcome, self._earlier.classes)
+        z, ones = check_treatment(treatment, table), np.ones(table.num_rows)
+        chances = np.zeros(0) if propensity is None else check_propensity(propensity, table)
+        schema, X = Schema.learn(table, slice(None), earlier=self._earlier.schema)
         check_overlap(schema, X, z)
         job = self._plan(schema, X, outcome.values, z, chances, weighted=False)
 
@@ -140,6 +150,8 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         orders = {j: np.array([by_outcome[j], by_treatment[j]]) for j in by_outcome}
         net, estimated = SplitNet.from_data(X, self.cutpoints, orders), None
         if propensity is None:
+            # Making the priors checks their settings and limits, which must not wait for this fit.
+            self._priors(schema, with_propensity(net, np.array([0.5])), outcome)
             estimated, chances = self._estimate_propensity(job, schema, net, X, z)
         cuts = place_cutpoints(chances, "auto")
         full_net = with_propensity(net, cuts)
@@ -178,6 +190,7 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         prior = self._forest_prior(
             schema, net, PROBIT_REACH, "gaussian", sample_scale=True, **dense
         )
+        check_stored_trees(SCHEDULE.num_kept * int(self.num_trees))
         bins = job.bin(net, X)
         estimated = Propensity.fit(bins, prior, z, job.placement, self.progress)
         return estimated, estimated.predict(bins, self.device)
@@ -221,9 +234,10 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
     def _subjects(
         self, X: Any, propensity: ArrayLike | None, needs_baseline: bool = False
     ) -> Subjects:
-        posterior, matrix = self._fitted, self._read_rows(X)
+        posterior, table = self._fitted, read_table(X)
+        matrix = self._read_rows(table)
         if propensity is not None:
-            chances = check_propensity(propensity, len(matrix))
+            chances = check_propensity(propensity, table)
         elif not (needs_baseline or posterior.is_binary):
             chances = np.zeros(len(matrix))  # The effect's forest never reads it.
         elif posterior.propensity:
@@ -260,11 +274,12 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
     def subgroup_effects(
         self, X: Any, by: Any, level: float = 0.9, *, propensity: ArrayLike | None = None
     ) -> dict[Any, Effect]:
-        """Give the average effect in each subgroup, by its label.
+        """Give the average effect in each subgroup, by its label and in the labels' order.
 
         `by` is a column of `X`, or a label for each row. Missing labels make the subgroup None.
         """
-        subjects, (labels, index) = self._subjects(X, propensity), read_subgroups(X, by)
+        table = read_table(X)
+        subjects, (labels, index) = self._subjects(table, propensity), read_subgroups(table, by)
         return dict(zip(labels, self._averages(subjects, index, level), strict=True))
 
     def _averages(self, subjects: Subjects, index: np.ndarray, level: float) -> list[Effect]:
@@ -277,7 +292,7 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         averages = self._posterior.average_effects(subjects, shares)
         ends = central_quantiles(averages.reshape(-1, len(sizes)), level).T.tolist()
         return [
-            Effect(float(draws.mean()), (low, high), draws)
+            Effect(float(draws.mean()), (low, high), draws, self._posterior.quantity)
             for draws, (low, high) in zip(np.moveaxis(averages, -1, 0), ends, strict=True)
         ]
 
@@ -285,19 +300,37 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         self, X: Any, treatment: ArrayLike, *, propensity: ArrayLike | None = None
     ) -> np.ndarray:
         """Give the `(row,)` posterior mean outcome under `treatment`, by row or one for all."""
-        subjects = self._subjects(X, propensity, needs_baseline=True)
-        return self._fitted.outcome_mean(
-            subjects, check_treatment(treatment, subjects.bins.num_rows)
-        )
+        return self._fitted.outcome_mean(*self._treated(X, treatment, propensity))
+
+    def _treated(self, X: Any, treatment: Any, propensity: Any) -> tuple[Subjects, np.ndarray]:
+        table = read_table(X)
+        subjects = self._subjects(table, propensity, needs_baseline=True)
+        return subjects, check_treatment(treatment, table)
+
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        treatment: ArrayLike | None = None,
+        *,
+        propensity: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        """Give the R² of `predict`, in which `sample_weight` weighs the rows.
+
+        Two labels count as 0 and 1. This judges the predicted outcomes, and not the effects.
+        """
+        posterior, table = self._fitted, read_table(X)
+        is_labels, classes = posterior.has_labels, posterior.classes
+        y = 1.0 * (as_signs(y, table, classes) > 0) if is_labels else check_outcome(y, table)
+        means = posterior.outcome_mean(*self._treated(table, treatment, propensity))
+        return float(r2_score(y, means, sample_weight=check_weights(sample_weight, table)))
 
     def predict_draws(
         self, X: Any, treatment: ArrayLike, *, propensity: ArrayLike | None = None
     ) -> np.ndarray:
         """Give `(chain, draw, row)` draws of what `predict` averages."""
-        subjects = self._subjects(X, propensity, needs_baseline=True)
-        return self._fitted.outcome_draws(
-            subjects, check_treatment(treatment, subjects.bins.num_rows)
-        )
+        return self._fitted.outcome_draws(*self._treated(X, treatment, propensity))
 
     def _f(self, X: Any) -> np.ndarray:
         return np.asarray(self.to_jax(draws=True)(self.encode(X)), float)
@@ -311,10 +344,9 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         propensity: ArrayLike | None = None,
     ) -> np.ndarray:
         """Give the `(chain, draw, row)` log-likelihood of each outcome; arguments as for `fit`."""
-        subjects = self._subjects(X, propensity, needs_baseline=True)
-        count, classes = subjects.bins.num_rows, self._posterior.classes
-        y = as_signs(y, count, classes) if len(classes) else check_vector("y", y, count)
-        return self._posterior.log_likelihood(subjects, check_treatment(treatment, count), y)
+        classes, table = self._fitted.classes, read_table(X)
+        y = as_signs(y, table, classes) if len(classes) else check_outcome(y, table)
+        return self._posterior.log_likelihood(*self._treated(table, treatment, propensity), y)
 
 
 def _add_constants(forests: ForestDraws, constants: np.ndarray) -> ForestDraws:

@@ -7,28 +7,33 @@ import numpy as np
 from scipy import special
 
 from jaxbart.estimators.calibration import Units
-from jaxbart.estimators.inputs import check_vector, refuse_rows, require_outcome
-from jaxbart.estimators.labels import check_labels
+from jaxbart.estimators.cells import measure
+from jaxbart.estimators.columns import Column, Labels
+from jaxbart.estimators.inputs import ROUTING, check_vector, read_outcome, to_numbers
+from jaxbart.estimators.labels import check_labels, find_classes, number_labels
+from jaxbart.estimators.messages import list_some, refuse_rows
 from jaxbart.estimators.schema import Schema
+from jaxbart.estimators.tables import Table
 from jaxbart.models.regression import LEAST_SIGMA
 
 
-def check_treatment(treatment: Any, num_rows: int) -> np.ndarray:
+def check_treatment(treatment: Any, table: Table) -> np.ndarray:
     """Give 0 or 1 for each row. Which of two other labels means treated, only the user knows."""
     remedy = 'Pass 1 or True for treated rows and 0 or False for the others, as in arm == "drug".'
     if treatment is None:
-        raise ValueError(f"This needs the argument treatment. {remedy}")
+        raise ValueError(f"This needs the argument treatment. {remedy} {ROUTING}")
+    column = table.argument("treatment", treatment)
     try:
-        values = check_vector("treatment", treatment, num_rows)
+        values = to_numbers("treatment", column)
         refuse_rows("treatment is neither 0 nor 1", (values != 0) & (values != 1))
     except ValueError as error:
         raise ValueError(f"{error} {remedy}") from None
     return values
 
 
-def check_propensity(propensity: Any, num_rows: int) -> np.ndarray:
+def check_propensity(propensity: Any, table: Table) -> np.ndarray:
     """Give a chance for each row."""
-    values = check_vector("propensity", propensity, num_rows)
+    values = check_vector("propensity", propensity, table)
     refuse_rows("propensity is no chance from 0 to 1", (values < 0) | (values > 1))
     return values
 
@@ -50,19 +55,18 @@ def check_overlap(schema: Schema, X: np.ndarray, treatment: np.ndarray) -> None:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Numbers and no classes; or for a binary outcome, signs and its two sorted classes."""
+    """Numbers and no classes; or for a binary outcome, signs and its two classes in their order."""
 
     values: np.ndarray
     classes: np.ndarray
     units: Units
 
     @classmethod
-    def read(cls, y: Any, num_rows: int, kind: str) -> "Outcome":
-        """Read `y` as the setting `outcome` says."""
-        values, classes = _values_and_classes(y, num_rows, kind)
-        units = (
-            Units(0, 1, 1) if len(classes) else Units.create(values, np.ones(num_rows), None, None)
-        )
+    def read(cls, y: Any, table: Table, kind: str, earlier: np.ndarray | None = None) -> "Outcome":
+        """Read `y` as the setting `outcome` says. Labels keep the order of `earlier` classes."""
+        values, classes = _values_and_classes(read_outcome(y, table), kind, earlier)
+        ones = np.ones(len(values))
+        units = Units(0, 1, 1) if len(classes) else Units.create(values, ones, None, None)
         return cls(values, classes, units)
 
     @property
@@ -98,15 +102,21 @@ class Outcome:
         return usual | dict.fromkeys(["f", "mean_f"], (0, self.units.spread))
 
 
-def _values_and_classes(y: Any, num_rows: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
-    require_outcome(y)
+def _values_and_classes(
+    y: Column, kind: str, earlier: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     try:
-        numbers = check_vector("y", y, num_rows)
-    except ValueError:
-        cells = np.asarray(y, object).ravel().tolist()
-        if kind == "continuous" or len({x for x in cells if isinstance(x, str)}) != 2:
+        numbers = to_numbers("y", y)
+    except ValueError as error:
+        cells = y.present()[0] if isinstance(y, Labels) else []
+        if kind == "continuous" or all(map(measure, cells)):
             raise
-        classes, index = np.unique(check_labels(y, num_rows), return_inverse=True)
+        if len(cells) != 2:
+            raise ValueError(
+                f"{error} A y of labels must have two values, and this has {len(cells)}: "
+                f"{list_some(map(repr, cells))}."
+            ) from None
+        classes, index = number_labels(check_labels(y), earlier=earlier)
         return 2.0 * index - 1, classes
     classes = np.unique(numbers)
     if kind == "binary" and len(classes) != 2:
@@ -116,9 +126,9 @@ def _values_and_classes(y: Any, num_rows: int, kind: str) -> tuple[np.ndarray, n
     return np.where(numbers == classes[1], 1.0, -1.0), classes
 
 
-def as_signs(y: Any, num_rows: int, classes: np.ndarray) -> np.ndarray:
+def as_signs(y: Any, table: Table, classes: np.ndarray) -> np.ndarray:
     """Give 1 for the second of the `classes`, and -1 for the first."""
-    labels = check_vector("y", y, num_rows) if classes.dtype == float else check_labels(y, num_rows)
-    signs = 1.0 * (labels == classes[1]) - (labels == classes[0])
+    index = find_classes(read_outcome(y, table), classes)
+    signs = 1.0 * (index == 1) - (index == 0)
     refuse_rows("y holds a value that the fit never saw", signs == 0)
     return signs

@@ -75,8 +75,20 @@ class CausalPosterior(Posterior):
         return Partial(affine, 0.0, self.scores()[None].unit)
 
     def scores(self) -> dict[Any, Score]:
-        on_probit, on_y = Score("effect on the probit", 0.0), Score("effect", 0.0, self.spread)
-        return {None: on_probit if self.is_binary else on_y}
+        if not self.is_binary:
+            return {None: Score("effect", 0.0, self.spread)}
+        label = f" of {self.classes[1]}" if self.has_labels else ""
+        return {None: Score(f"effect on the probit{label}", 0.0)}
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the outcome is one of two labels that are not numbers."""
+        return self.is_binary and self.classes.dtype != float
+
+    @property
+    def quantity(self) -> str:
+        """What an effect is on."""
+        return f"chance of {self.classes[1]}" if self.has_labels else "mean of y"
 
     def subjects(self, matrix: np.ndarray, propensity: np.ndarray) -> Subjects:
         """Read the float64 matrix of new rows."""

@@ -3,17 +3,16 @@
 import math
 import re
 import unicodedata
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, time, timedelta
+from decimal import Decimal
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
-NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?|nan", re.I)
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
-# Numbers or dates in a local spelling or with a unit, which only the user can decode.
-UNIT = r"(?<=\s)[a-zA-Zμ°/]{1,6}[23]?"  # After a space, since "12b" is likelier a code.
-NUMERIC_LOOKING = re.compile(rf"[-+($€£¥\s]*[.,]?\d[\d\s.,:/'\u2019-]*([%)$€£¥\s]*|{UNIT})")
+from jaxbart.estimators.dates import to_seconds
+
+NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,4})?|[+-]?inf(inity)?|nan", re.I)
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
@@ -36,9 +35,11 @@ def is_blank(cell: Any) -> bool:
 
 
 def measure(cell: Any) -> tuple[str, float] | None:
-    """Give the kind and size of a number, date or duration. Times are in seconds, as of UTC."""
+    """Give the kind and size of a number, or of a date or duration object, in seconds."""
     if isinstance(cell, str):
-        return _measure_text(plain_text(cell))
+        text = plain_text(cell)
+        size = float(text) if NUMBER.fullmatch(text) else TRUTH_VALUES.get(text.lower())
+        return None if size is None else ("number", size)
     if isinstance(cell, np.datetime64 | np.timedelta64):
         cell = cell.astype(cell.dtype.char + "8[us]").item()
     if isinstance(cell, Number | np.bool) and not isinstance(cell, complex):
@@ -50,26 +51,7 @@ def measure(cell: Any) -> tuple[str, float] | None:
             "duration",
             cell.hour * 3600 + cell.minute * 60 + cell.second + cell.microsecond / 1e6,
         )
-    if isinstance(cell, date):
-        moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
-        return "date", (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    return None
-
-
-def _measure_text(text: str) -> tuple[str, float] | None:
-    if NUMBER.fullmatch(text):
-        return "number", float(text)
-    if text.lower() in TRUTH_VALUES:
-        return "number", TRUTH_VALUES[text.lower()]
-    try:
-        return measure(datetime.fromisoformat(text)) if ISO_DATE.fullmatch(text) else None
-    except ValueError:
-        return None
-
-
-def looks_numeric(cell: Any) -> bool:
-    """Say whether the cell is a number or a date, in any spelling."""
-    return bool(measure(cell) or NUMERIC_LOOKING.fullmatch(plain_text(cell)))
+    return ("date", to_seconds(cell)) if isinstance(cell, date) else None
 
 
 def level_name(cell: Any) -> str:
@@ -78,3 +60,10 @@ def level_name(cell: Any) -> str:
     if isinstance(cell, float | np.floating) and math.isfinite(cell) and cell == int(cell):
         return str(int(cell))
     return text.lower() if text.lower() in TRUTH_VALUES else text
+
+
+def level_number(name: str) -> Decimal | None:
+    """Give the number that a level's name spells, exactly, since codes may have many digits."""
+    if name in TRUTH_VALUES:
+        return Decimal(TRUTH_VALUES[name])
+    return Decimal(name) if NUMBER.fullmatch(name) and name.lower() != "nan" else None

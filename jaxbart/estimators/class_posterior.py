@@ -1,6 +1,6 @@
 """The draws of a classifier, and their summaries as probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from scipy import special
 
 from jaxbart.chains.prediction import Predictor
 from jaxbart.estimators.posterior import Posterior, Score, central_quantiles
+from jaxbart.estimators.weights import REPEATS, Weighting
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.tails import log_below
 from jaxbart.programs import compiled
@@ -62,6 +63,7 @@ class ClassPosterior(Posterior):
     classes: np.ndarray
     offsets: np.ndarray
     num_chains: int
+    weighting: Weighting = field(default=REPEATS, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, ...]:

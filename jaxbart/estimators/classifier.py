@@ -11,13 +11,15 @@ from sklearn.base import ClassifierMixin
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator, Loss
 from jaxbart.estimators.calibration import class_level_scores
 from jaxbart.estimators.class_posterior import ClassPosterior
-from jaxbart.estimators.inputs import check_repeats, check_weights, refuse_rows
+from jaxbart.estimators.inputs import read_outcome
 from jaxbart.estimators.jobs import Job
-from jaxbart.estimators.labels import check_labels, number_labels
+from jaxbart.estimators.labels import check_labels, find_classes, number_labels
 from jaxbart.estimators.limits import check_table_size
+from jaxbart.estimators.messages import refuse_rows, warn
 from jaxbart.estimators.pooling import pool_rows
 from jaxbart.estimators.schema import Schema
-from jaxbart.estimators.tables import read_table
+from jaxbart.estimators.tables import Table, read_table
+from jaxbart.estimators.weights import Weighting, check_weights, rows_with_weight, weigh
 from jaxbart.forest.arguments import check_choice, check_number
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
@@ -46,12 +48,15 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
     offset : float or array_like of shape (class,), optional
         The prior mean of the second class's probit or log odds, or under logit of each class's
         log probability. By default it matches the shares of the classes.
+    weight_type : {{"auto", "repeats", "survey"}}
+        Whether `sample_weight` counts equal rows, or does so after scaling to its effective sample
+        size. "auto" takes whole numbers for repeats, and others for survey weights.
     {SHARED_PARAMETERS}
 
     Attributes
     ----------
     classes_ : ndarray, shape (class,)
-        The sorted labels, which order all probabilities.
+        The labels, which order all probabilities: in their declared order, or else sorted.
     link_ : str
     offset_ : float or ndarray
         A number for two classes, and otherwise one per class.
@@ -75,6 +80,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
 
     link: str = "auto"
     offset: ArrayLike | None = None
+    weight_type: str = "auto"
     num_warmup: int = 2000  # A label says little, so the scale and the trees settle slowly.
     thin: int = 3
 
@@ -87,7 +93,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         y : array_like, shape (row,)
             Text, whole numbers or booleans.
         sample_weight : array_like, shape (row,), optional
-            How many times each row was observed. Zero drops a row.
+            As `weight_type` says. Zero drops a row.
 
         Returns
         -------
@@ -97,9 +103,12 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         hosts = self._placement.hosts
         with hosts.together():
             table = read_table(X)
-            y = check_labels(y, table.num_rows)
-            rows, weights = check_repeats(sample_weight, table.num_rows)
-        classes, y = number_labels(y[rows], hosts)
+            labels = check_labels(read_outcome(y, table))
+            rows, weights = rows_with_weight(sample_weight, table)
+        weighting = Weighting.learn(self.weight_type, weights, False, hosts)
+        weights = weighting.in_fit(weights)
+        classes, y = number_labels(labels.take(rows), hosts, self._earlier.classes)
+        _warn_of_order(classes)
         if len(classes) == 1:
             raise ValueError(
                 f"y has only one class, {classes.tolist()[0]!r}, among the rows with weight. "
@@ -111,7 +120,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         num_trees = int(self.num_trees) if is_probit else -(-int(self.num_trees) // 2)
         self._check_storage(num_trees * len(offsets), len(classes))
 
-        schema, X = Schema.learn(table, rows, hosts=hosts)
+        schema, X = Schema.learn(table, rows, (), hosts, self._earlier.schema)
         job = self._plan(schema, X, y, weights, weighted=sample_weight is not None)
         scores = class_level_scores(X, schema, y, weights, totals, hosts)
         net = SplitNet.from_data(X, self.cutpoints, scores, hosts)
@@ -129,9 +138,8 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
             live = np.flatnonzero(model.bins.is_data)
             done = job.sample(gibbs, model, live, self._encoder(schema, net))
             forests, run = done.forests, done.run
-        return self._adopt(
-            ClassPosterior(schema, net, forests, classes, offsets, int(self.num_chains), state=run)
-        )
+        fields = schema, net, forests, classes, offsets, int(self.num_chains)
+        return self._adopt(ClassPosterior(*fields, state=run, weighting=weighting))
 
     def _choose_link(self, num_classes: int, weights: np.ndarray, hosts: Hosts) -> str:
         check_choice("link", self.link, ("auto", "probit", "logit"))
@@ -175,6 +183,13 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         """Give the most probable label of each row."""
         return self._fitted.classes[self.predict_proba(X).argmax(axis=1)]
 
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Give the share of labels that `predict` gets right; arguments as for `fit`."""
+        table = read_table(X)
+        labels = find_classes(read_outcome(y, table), self._fitted.classes)
+        is_right = labels == self.predict_proba(table).argmax(axis=1)
+        return float(np.average(is_right, weights=check_weights(sample_weight, table)))
+
     def predict_draws(self, X: Any) -> np.ndarray:
         """Give `(chain, draw, row, class)` draws of the probabilities."""
         return self._fitted.draws(self._bin(X))
@@ -187,27 +202,34 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> np.ndarray:
         """Give the `(chain, draw, row)` log probability of each label, times its weight."""
-        bins = self._bin(X)
-        weights = check_weights(sample_weight, bins.num_rows)
-        terms = self._posterior.log_probabilities(bins, self._number(y, weights > 0))
-        terms *= weights
-        return terms
+        posterior, table = self._fitted, read_table(X)
+        factors = posterior.weighting.in_likelihood(sample_weight, table)[1]
+        labels = self._number(y, table, factors > 0)
+        return weigh(posterior.log_probabilities(self._bin(table), labels), factors)
 
-    def _number(self, y: Any, matters: np.ndarray) -> np.ndarray:
+    def _number(self, y: Any, table: Table, matters: np.ndarray | bool = True) -> np.ndarray:
         """Give each label's place in `classes_`."""
-        known = {label: index for index, label in enumerate(self.classes_.tolist())}
-        labels = np.array([known.get(x, -1) for x in check_labels(y, len(matters)).tolist()])
+        labels = find_classes(read_outcome(y, table), self._fitted.classes)
         refuse_rows("y holds a class that the fit never saw", (labels < 0) & matters)
         return labels.clip(0)
 
     def _loss(self, X: Any, y: Any) -> tuple[str, Loss]:
-        labels = self._number(y, np.ones(read_table(X).num_rows, bool))
+        labels = self._number(y, read_table(X))
         return "Rise in log loss", lambda sums, rows: self._posterior.losses(sums, labels[rows])
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Give `(row, class, 2)` central intervals, each of which has probability `level`."""
         check_number("level", level, 0, 1)
         return self._fitted.interval(self._bin(X), level)
+
+
+def _warn_of_order(classes: np.ndarray) -> None:
+    if np.any(classes[1:] < classes[:-1]):
+        warn(
+            f"classes_ and the probabilities have the order {classes[:10].tolist()}, but "
+            "scikit-learn's metrics of probabilities, such as roc_auc and log_loss, take the "
+            "classes to be sorted. To use those, pass y as integer codes, such as y.cat.codes."
+        )
 
 
 def _probit(

@@ -1,20 +1,23 @@
 """The scikit-learn estimator for counts."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
 from jaxbart.estimators.calibration import study_features
 from jaxbart.estimators.count_posterior import CountPosterior
-from jaxbart.estimators.inputs import check_seed, check_vector, refuse_rows, require_outcome
+from jaxbart.estimators.inputs import check_by_row, check_outcome, check_seed
+from jaxbart.estimators.messages import refuse_rows
 from jaxbart.estimators.schema import Schema
-from jaxbart.estimators.tables import read_table
+from jaxbart.estimators.tables import Table, read_table
+from jaxbart.estimators.weights import check_weights
 from jaxbart.forest.arguments import check_choice, check_number
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.splitnet import SplitNet
@@ -62,6 +65,9 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
     """
 
     _spans_hosts = True
+    __metadata_request__fit: ClassVar = {"exposure": True}
+    __metadata_request__predict: ClassVar = {"exposure": True}
+    __metadata_request__score: ClassVar = {"exposure": True}
 
     family: str = "negative-binomial"
     sparse: bool | str = False
@@ -89,12 +95,13 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
         hosts, (gibbs, signs) = self._placement.hosts, FAMILIES[self.family]
         with hosts.together():
             table = read_table(X)
-            y, amounts = _check_counts(y, table.num_rows), _check_exposure(exposure, table.num_rows)
+            y, amounts = _check_counts(y, table), _check_exposure(exposure, table, False)
             refuse_rows("y is positive with no exposure", (y > 0) & (amounts == 0))
             if not amounts.any():
                 raise ValueError("exposure is zero for all rows, so there is nothing to fit.")
         rows = slice(None) if amounts.all() else amounts > 0
-        (schema, X), y, amounts = Schema.learn(table, rows, hosts=hosts), y[rows], amounts[rows]
+        schema, X = Schema.learn(table, rows, (), hosts, self._earlier.schema)
+        y, amounts = y[rows], amounts[rows]
         job = self._plan(schema, X, y, amounts, weighted=False)
 
         rate = max(hosts.sum(y.sum()), 0.5) / hosts.sum(amounts.sum())
@@ -139,14 +146,26 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
         return super()._adopt(posterior)
 
     def _new_rows(self, X: Any, exposure: ArrayLike | None) -> tuple[Bins, np.ndarray]:
-        if self._fitted.has_exposure and exposure is None:
-            raise ValueError("The model was fitted with an exposure. Pass one, or 1 for the rate.")
-        bins = self._bin(X)
-        return bins, _check_exposure(exposure, bins.num_rows)
+        table = read_table(X)
+        amounts = _check_exposure(exposure, table, self._fitted.has_exposure)
+        return self._bin(table), amounts
 
     def predict(self, X: Any, *, exposure: ArrayLike | None = None) -> np.ndarray:
         """Give the `(row,)` posterior mean of the count."""
         return self._fitted.mean(*self._new_rows(X, exposure))
+
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+    ) -> float:
+        """Give the R² of `predict`, in which `sample_weight` weighs the rows."""
+        table = read_table(X)
+        y, weights = check_outcome(y, table), check_weights(sample_weight, table)
+        return float(r2_score(y, self.predict(table, exposure=exposure), sample_weight=weights))
 
     def predict_draws(self, X: Any, *, exposure: ArrayLike | None = None) -> np.ndarray:
         """Give `(chain, draw, row)` draws of the mean."""
@@ -176,8 +195,9 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
         self, X: Any, y: ArrayLike, *, exposure: ArrayLike | None = None
     ) -> np.ndarray:
         """Give the `(chain, draw, row)` log probability of each count."""
-        bins, amounts = self._new_rows(X, exposure)
-        return self._posterior.log_probabilities(bins, amounts, _check_counts(y, bins.num_rows))
+        table = read_table(X)
+        bins, amounts = self._new_rows(table, exposure)
+        return self._posterior.log_probabilities(bins, amounts, _check_counts(y, table))
 
     def sample_predictive(
         self, X: Any, *, exposure: ArrayLike | None = None, random_state: Any = None
@@ -191,9 +211,8 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
         return tags
 
 
-def _check_counts(y: Any, num_rows: int) -> np.ndarray:
-    require_outcome(y)
-    counts = check_vector("y", y, num_rows)
+def _check_counts(y: Any, table: Table) -> np.ndarray:
+    counts = check_outcome(y, table)
     refuse_rows("y is negative", counts < 0)
     refuse_rows(f"y passes the limit of {COUNT_LIMIT:,}", counts > COUNT_LIMIT)
     # A count that was worked out from a rate may have picked up a rounding error.
@@ -202,7 +221,7 @@ def _check_counts(y: Any, num_rows: int) -> np.ndarray:
     return counts.round()
 
 
-def _check_exposure(exposure: Any, num_rows: int) -> np.ndarray:
-    amounts = check_vector("exposure", 1.0 if exposure is None else exposure, num_rows)
+def _check_exposure(exposure: Any, table: Table, is_needed: bool) -> np.ndarray:
+    amounts = check_by_row("exposure", exposure, table, 1, is_needed)
     refuse_rows("exposure, which is no log, is negative", amounts < 0)
     return amounts

@@ -12,12 +12,14 @@ from jaxbart.chains.prediction import Predictor
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
 from jaxbart.estimators.density_posterior import DensityPosterior
 from jaxbart.estimators.domain import Domain, cut_box, find_bounds
-from jaxbart.estimators.inputs import check_repeats, check_seed, check_weights
+from jaxbart.estimators.inputs import check_seed
 from jaxbart.estimators.integration import Integrator
 from jaxbart.estimators.limits import DENSITY_FEATURE_LIMIT, ROW_LIMIT, check_table_size
 from jaxbart.estimators.quadrature import Proposal, count_cells
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.tables import read_table
+from jaxbart.estimators.tails import Tails
+from jaxbart.estimators.weights import Weighting, rows_with_weight, weigh
 from jaxbart.forest.arguments import check_count, check_number
 from jaxbart.forest.splitnet import NUM_CUTS, SplitNet
 from jaxbart.models import density
@@ -30,21 +32,23 @@ MISSED_MASS_LIMIT = 0.2
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
-    __doc__ = f"""A density on a box, proportional to `exp(f)` for a sum of trees `f`.
+    __doc__ = f"""A density that on a box is proportional to `exp(f)` for a sum of trees `f`.
 
     The leaves are log-gamma, where those of Jeong and Ročková (2023) are normal.
 
     Parameters
     ----------
     bounds : list of (low, high), or mapping by column name, optional
-        The box. An end or a pair that is None lies a quarter of the data's range beyond the data.
-        For a duration, a number counts seconds.
+        The box. An end or a pair that is None lies a quarter of the data's range beyond the data,
+        and the density has a tail past it. For a duration, a number counts seconds.
     num_nodes : int, optional
         The points that integrate `exp(f)`; by default ten per row, and 16,384 or more. If the box
         has no more cells than this, the integral is exact.
     num_trees : int
     k : float or None
         The prior standard deviation of `f` is `5 / k`. None samples `k`.
+    weight_type : {{"auto", "repeats", "survey"}}
+        As for `BARTClassifier`.
     {SHARED_PARAMETERS}
 
     Attributes
@@ -69,6 +73,7 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
 
     bounds: Any = None
     num_nodes: int | None = None
+    weight_type: str = "auto"
     num_trees: int = 50
     num_warmup: int = 1000
     num_draws: int = 125
@@ -85,7 +90,7 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         y : None
             Ignored.
         sample_weight : array_like, shape (row,), optional
-            How many times each row was observed. Zero drops a row.
+            As `weight_type` says. Zero drops a row.
 
         Returns
         -------
@@ -94,11 +99,15 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         self._check_settings()
         table = read_table(X)
         check_count("The number of features", table.num_columns, 1, DENSITY_FEATURE_LIMIT)
-        rows, weights = check_repeats(sample_weight, table.num_rows)
+        rows, weights = rows_with_weight(sample_weight, table)
+        weighting = Weighting.learn(self.weight_type, weights, False)
+        weights = weighting.in_fit(weights)
         num_nodes = self._count_nodes(len(weights))
-        schema, X = Schema.learn(table, rows)
+        schema, X = Schema.learn(table, rows, earlier=self._earlier.schema)
+        schema = schema.without_ranges()  # A low density is the answer far from the data.
         job = self._plan(schema, X, weights, weighted=sample_weight is not None)
-        net, domain = self._divide_box(X, schema, weights, num_nodes)
+        bounds, margins = find_bounds(X, schema, self.bounds)
+        net, domain = self._divide_box(X, schema, bounds, weights, num_nodes)
         prior = self._forest_prior(schema, net, REACH, "log-gamma")
         proposal = None
         if count_cells(domain.volumes) > num_nodes:
@@ -122,7 +131,8 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
                 expected_count = np.exp(np.median(run.trace("log_rate").ravel() + log_integrals))
                 _warn_of_missed_mass(weights.sum(), expected_count, num_nodes)
         fields = domain, proposal, log_integrals.reshape(self.num_chains, -1), error
-        return self._adopt(DensityPosterior(schema, net, forests, *fields, state=run))
+        more: Any = {"state": run, "tails": Tails.create(domain, margins), "weighting": weighting}
+        return self._adopt(DensityPosterior(schema, net, forests, *fields, **more))
 
     def _count_nodes(self, num_rows: int) -> int:
         count = self.num_nodes
@@ -132,10 +142,9 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         return int(count)
 
     def _divide_box(
-        self, X: np.ndarray, schema: Schema, weights: np.ndarray, num_nodes: int
+        self, X: np.ndarray, schema: Schema, bounds: np.ndarray, weights: np.ndarray, num_nodes: int
     ) -> tuple[SplitNet, Domain]:
         """Cut the box as finely as exact cells allow, or if that is too coarse, in full."""
-        bounds = find_bounds(X, schema, self.bounds)
         missing = np.average(np.isnan(X), axis=0, weights=weights)
         sizes = [
             len(f.levels) + (m > 0)
@@ -158,12 +167,14 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         return super()._adopt(posterior)
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Give the `(row,)` logs of the posterior mean density; minus infinity outside the box."""
+        """Give the `(row,)` logs of the posterior mean density, which is 0 past a given bound."""
         return self._fitted.log_mean(self._read_rows(X))
 
-    def score(self, X: Any, y: None = None) -> float:
-        """Give the sum of `score_samples`, as scikit-learn's `KernelDensity` does."""
-        return float(self.score_samples(X).sum())
+    def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Give the weighted sum of `score_samples`. scikit-learn's `KernelDensity` sums too."""
+        table = read_table(X)
+        factors = self._fitted.weighting.in_likelihood(sample_weight, table)[1]
+        return float(weigh(self.score_samples(table), factors).sum())
 
     def predict_draws(self, X: Any) -> np.ndarray:
         """Give `(chain, draw, row)` draws of the density."""
@@ -177,11 +188,9 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         self, X: Any, y: None = None, sample_weight: ArrayLike | None = None
     ) -> np.ndarray:
         """Give the `(chain, draw, row)` log density of each row, times its weight."""
-        terms = self._fitted.log_draws(self._read_rows(X))
-        weights = check_weights(sample_weight, terms.shape[2])
-        terms[..., weights == 0] = 0
-        terms *= weights
-        return terms
+        posterior, table = self._fitted, read_table(X)
+        factors = posterior.weighting.in_likelihood(sample_weight, table)[1]
+        return weigh(posterior.log_draws(self._read_rows(table)), factors)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Give a `(row, 2)` band for the density, with probability `level` at each row."""

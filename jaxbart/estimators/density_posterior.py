@@ -1,6 +1,6 @@
 """The draws of a density, and their summaries in the user's units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +11,8 @@ from jaxbart.estimators.domain import Domain
 from jaxbart.estimators.integration import Integrator
 from jaxbart.estimators.posterior import Posterior, central_quantiles
 from jaxbart.estimators.quadrature import Proposal
+from jaxbart.estimators.tails import Tails
+from jaxbart.estimators.weights import REPEATS, Weighting
 
 LEAST_CANDIDATES = 2**16  # Nodes that samples are chosen from, where cells are too many to list.
 CANDIDATES_PER_SAMPLE = 10
@@ -24,7 +26,8 @@ def _ratios(log_integrals: Array, sums: Array) -> Array:
 class DensityPosterior(Posterior):
     """A draw is the flat density of `domain` times `exp(forest - log_integrals[chain, draw])`.
 
-    `proposal` is None if the integrals are exact sums over all cells.
+    `proposal` is None if the integrals are exact sums over all cells. Without `tails`, the
+    density is 0 outside the box.
     """
 
     estimator = "BARTDensity"
@@ -33,6 +36,8 @@ class DensityPosterior(Posterior):
     proposal: Proposal | None
     log_integrals: np.ndarray
     integral_error: float
+    tails: Tails | None = field(default=None, kw_only=True)
+    weighting: Weighting = field(default=REPEATS, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,9 +59,15 @@ class DensityPosterior(Posterior):
 
         return self.predictor.summarise(self.net.bin(X), 1, summary)[0]
 
+    def _in_box(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the points at which to read the forests, and the logs of what multiplies them."""
+        X, logs = self.tails.fold(X) if self.tails else (X, 0)
+        return X, logs + self.domain.log_flat_density(X)
+
     def log_mean(self, X: np.ndarray) -> np.ndarray:
         """Give the `(row,)` logs of the posterior mean density."""
-        return self._log_mean_ratio(X) + self.domain.log_flat_density(X)
+        X, base = self._in_box(X)
+        return self._log_mean_ratio(X) + base
 
     def log_ratios(self, X: np.ndarray) -> np.ndarray:
         """Give `(chain, draw, row)` logs of the density over the flat one."""
@@ -64,16 +75,18 @@ class DensityPosterior(Posterior):
 
     def log_draws(self, X: np.ndarray) -> np.ndarray:
         """Give `(chain, draw, row)` logs of the density."""
+        X, base = self._in_box(X)
         logs = self.log_ratios(X)
-        logs += self.domain.log_flat_density(X)
+        logs += base
         return logs
 
     def interval(self, X: np.ndarray, level: float) -> np.ndarray:
         """Give `(row, 2)` intervals for the density."""
+        X, base = self._in_box(X)
         logs = self.predictor.summarise(
             self.net.bin(X), 2, lambda sums: central_quantiles(self._log_ratios(sums), level)
         )
-        return np.exp(logs + self.domain.log_flat_density(X)).T
+        return np.exp(logs + base).T
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Draw `(count, feature)` points: a cell by its mean mass, and then a place in it."""
@@ -81,4 +94,5 @@ class DensityPosterior(Posterior):
         cells, weights = Integrator(self.net, self.domain, self.proposal, num_nodes).nodes(rng)
         masses = weights * np.exp(self._log_mean_ratio(self.domain.points(cells)))
         chosen = rng.choice(cells, count, p=masses / masses.sum())
-        return self.domain.points(chosen, rng.random(chosen.shape))
+        points = self.domain.points(chosen, rng.random(chosen.shape))
+        return self.tails.unfold(points) if self.tails else points

@@ -1,54 +1,69 @@
 """The box that a density lives on, and the cells that the split-net makes of it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.cells import measure
-from jaxbart.estimators.inputs import refuse_rows
-from jaxbart.estimators.schema import Feature, Schema
+from jaxbart.estimators.features import Feature
+from jaxbart.estimators.measures import UnreadableError, measure_all
+from jaxbart.estimators.messages import refuse_rows
+from jaxbart.estimators.schema import Schema
 from jaxbart.forest.splitnet import SplitNet, place_cutpoints
 
 MARGIN = 0.25  # A box from the data passes them by this share of their range on each side.
 
 
-def find_bounds(X: np.ndarray, schema: Schema, given: Any) -> np.ndarray:
-    """Give the `(feature, 2)` box. Levels count as intervals of width 1 around their numbers."""
+def find_bounds(X: np.ndarray, schema: Schema, given: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Give the `(feature, 2)` box, and the margins of the ends that were not `given`, or else 0.
+
+    Levels count as intervals of width 1 around their numbers.
+    """
     pairs: Any = [None] * X.shape[1] if given is None else schema.in_order("bounds", given)
     if not isinstance(pairs, Sequence | np.ndarray) or len(pairs) != X.shape[1]:
         raise ValueError(
             f"bounds needs {X.shape[1]} entries, (low, high) or None for each feature; "
             f"got {given!r:.200}."
         )
-    return np.array([_feature_bounds(f, X[:, j], pairs[j]) for j, f in enumerate(schema.features)])
+    found = np.array([_feature_bounds(f, X[:, j], pairs[j]) for j, f in enumerate(schema.features)])
+    return found[:, 0], found[:, 1]
 
 
-def _feature_bounds(feature: Feature, values: np.ndarray, pair: Any) -> tuple[float, float]:
-    name = f"Column {feature.name!r}"
+def _feature_bounds(
+    feature: Feature, values: np.ndarray, pair: Any
+) -> tuple[list[float], list[float]]:
+    name = feature.subject
     refuse_rows(f"{name} is infinite", np.isinf(values))
     if feature.levels and pair is not None:
         raise ValueError(f"{name} holds labels, so its entry in bounds must be None.")
     if feature.levels or np.isnan(values).all():
-        return -0.5, max(len(feature.levels), 1) - 0.5
+        return [-0.5, max(len(feature.levels), 1) - 0.5], [0, 0]
     if pair is not None and np.shape(pair) != (2,):
         raise ValueError(f"The bounds of column {feature.name!r} must be a pair; got {pair!r}.")
     least, most = np.nanmin(values), np.nanmax(values)
-    ends = [least - MARGIN * (most - least), most + MARGIN * (most - least)]
+    margins = [MARGIN * (most - least)] * 2
+    ends = [least - margins[0], most + margins[1]]
     for side, end in enumerate(() if pair is None else pair):
         if end is not None:
-            kind, ends[side] = measure(end) or ("", np.nan)
-            is_seconds = (kind, feature.kind) == ("number", "duration")
-            if not (kind == feature.kind or is_seconds) or not np.isfinite(ends[side]):
-                raise ValueError(f"{name} needs a finite {feature.kind} as a bound; got {end!r}.")
+            ends[side], margins[side] = _read_bound(feature, end), 0
     refuse_rows(f"{name} is outside its bounds", (values < ends[0]) | (values > ends[1]))
     if not 0 < ends[1] - ends[0] < np.inf:
         raise ValueError(
             f"{name} has no width, with {len(values)} sample(s) all at {least:g}, so it has no "
             "density. Drop it, or give it bounds."
         )
-    return ends[0], ends[1]
+    return ends, margins
+
+
+def _read_bound(feature: Feature, end: Any) -> float:
+    with suppress(UnreadableError):
+        kind, (size,), _ = measure_all([end], date_order=feature.date_order)
+        is_seconds = (kind, feature.kind) == ("number", "duration")
+        if (kind == feature.kind or is_seconds) and np.isfinite(size):
+            return float(size)
+    raise ValueError(f"{feature.subject} needs a finite {feature.kind} as a bound; got {end!r}.")
 
 
 def cut_box(

@@ -16,9 +16,10 @@ import numpy as np
 
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.estimators.cells import measure
+from jaxbart.estimators.features import Feature
 from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.runs import Checkpoint, Run
-from jaxbart.estimators.schema import Feature, Schema
+from jaxbart.estimators.schema import Schema
 from jaxbart.forest.splitnet import FeatureNet, SplitNet
 
 FORMAT, VERSION = "jaxbart", 1
@@ -141,7 +142,7 @@ def read(
 
 def _posterior(kind: type[Posterior], header: dict[str, Any], arrays: Any) -> Posterior:
     listed = header["schema"]["features"]
-    features = tuple(Feature(f["name"], f["kind"], tuple(f["levels"])) for f in listed)
+    features = tuple(map(Feature.from_dict, listed))
     shapes = arrays["net/shapes"]
     cutpoints = np.split(arrays["net/cutpoints"], np.cumsum(shapes[:-1, 1] - 2))
     codes = np.split(arrays["net/codes"].astype(int), np.cumsum(shapes[:-1].prod(axis=1)))

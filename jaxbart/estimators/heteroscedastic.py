@@ -25,7 +25,7 @@ class HeteroscedasticPosterior(RegressionPosterior):
 
     def noise_draws(self, matrix: np.ndarray) -> np.ndarray:
         """Give `(chain, draw, row)` draws of the noise's standard deviation."""
-        bins, scale = self.net.bin(matrix), np.array([self.spread])
+        bins, scale = self.net.bin(matrix), np.array([self.spread * self.weighting.usual_noise])
         return self._all_draws(bins, 1, lambda sums: self._sds(sums, scale), joint=True)[:, :, 0]
 
 
@@ -83,6 +83,6 @@ class BARTHeteroscedastic(BARTRegressor):
         return HeteroscedasticPosterior(**parts)
 
     def noise_draws(self, X: Any) -> np.ndarray:
-        """Give `(chain, draw, row)` draws of the noise's standard deviation at weight 1."""
+        """Give `(chain, draw, row)` draws of the noise's sd, for a row that is given no weight."""
         posterior: Any = self._fitted
         return posterior.noise_draws(self._read_rows(X))

@@ -1,57 +1,32 @@
 """Read a user's class labels, or say what is wrong with them."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
 
-from jaxbart.estimators.cells import is_blank, is_missing, plain_text
-from jaxbart.estimators.inputs import refuse_rows, require_outcome
-from jaxbart.estimators.tables import unmask
-from jaxbart.hosts import Hosts
-
-
-def check_labels(y: Any, num_rows: int) -> np.ndarray:
-    """Give one label per row: all of them text, or all of one NumPy type."""
-    require_outcome(y)
-    labels = np.asarray(unmask(y))
-    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
-        labels = np.array(y, object)  # Or a NaN or a number beside the text would become text.
-    if labels.shape not in ((num_rows,), (num_rows, 1)):
-        raise ValueError(f"X has {num_rows} rows, but y has shape {labels.shape}.")
-    labels = column_or_1d(labels, warn=True)
-    if labels.dtype.kind in "OU":
-        return _check_objects(labels)
-    refuse_rows("y is NaN or infinity", ~np.isfinite(labels))
-    check_classification_targets(np.unique(labels)[:20])
-    if labels.dtype.kind == "f":
-        refuse_rows("Unknown label type: y is continuous", labels != labels.round())
-    return labels
+from jaxbart.estimators.cells import level_name, plain_text
+from jaxbart.estimators.columns import Column, Labels, Numbers
+from jaxbart.estimators.levels import match_levels, sort_levels, warn_of_case
+from jaxbart.estimators.messages import refuse_rows
+from jaxbart.hosts import ALONE, Hosts
 
 
-def number_labels(labels: np.ndarray, hosts: Hosts) -> tuple[np.ndarray, np.ndarray]:
-    """Give the sorted classes of all hosts, and each label's place among them."""
-    mine, index = np.unique(labels, return_inverse=True)
-    parts = hosts.gather(mine)
-    if len({part.dtype.kind in "OU" for part in parts}) > 1:
-        raise ValueError("y is text in some processes, but not in all. Give it one type.")
-    classes = np.unique(np.concatenate(parts))
-    return check_labels(classes, len(classes)), np.searchsorted(classes, mine)[index]
-
-
-def _check_objects(labels: np.ndarray) -> np.ndarray:
-    cells = labels.tolist()
-    refuse_rows("y is missing", np.array([is_missing(cell) or is_blank(cell) for cell in cells]))
-    distinct = list(dict.fromkeys(cells))
-    texts = [cell for cell in distinct if isinstance(cell, str)]
-    if not texts and np.array(distinct).dtype != object:
-        return check_labels(np.array(cells), len(cells))
-    if others := [cell for cell in distinct if not isinstance(cell, str)]:
+def check_labels(y: Column) -> Labels:
+    """Give labels that are all text, all whole numbers or all booleans, with none missing."""
+    if isinstance(y, Numbers) and y.kind == "number":
+        refuse_rows("y is NaN or infinity", ~np.isfinite(y.values))
+        refuse_rows("Unknown label type: y is continuous", y.values != y.values.round())
+    labels = y.labels()
+    cells, places = labels.present()
+    refuse_rows("y is missing", places < 0)
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    others = [cell for cell in cells if not isinstance(cell, str)]
+    if others and (texts or np.array(others).dtype.kind not in "biuf"):
         raise ValueError(
             f"Unknown label type: y holds {[others[0], *texts[:1]]}. Make the labels all text, "
             "all whole numbers or all booleans."
         )
+    if others:
+        check_classification_targets(np.array(others[:20]))
     spellings: dict[str, str] = {}
     for text in texts:
         if spellings.setdefault(plain_text(text), text) != text:
@@ -60,3 +35,42 @@ def _check_objects(labels: np.ndarray) -> np.ndarray:
                 f"{text!a}. Make them the same."
             )
     return labels
+
+
+def number_labels(
+    labels: Labels, hosts: Hosts = ALONE, earlier: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the classes of all hosts in their order, and each label's place among them.
+
+    Chains that go on keep the order of their `earlier` classes.
+    """
+    mine, places = labels.present()
+    is_text = isinstance(mine[0], str)
+    declared = [x for x in labels.distinct if x is not None] if labels.kind == "ordered" else []
+    own = list(map(str, mine)) if is_text else np.array(mine, labels.dtype)
+    kinds, parts = zip(*hosts.gather(([is_text, list(map(str, declared))], own)), strict=True)
+    if any(kind != kinds[0] for kind in kinds):
+        raise ValueError("y has other types or orders in some processes. Give it one type.")
+    if is_text:
+        cells = sort_levels({cell for part in parts for cell in part})
+        check_labels(Labels.create(None, cells))
+        warn_of_case("y", list(map(plain_text, cells)))
+        classes = np.array(cells, object if labels.dtype is None else str)
+    else:
+        classes = np.unique(np.concatenate(parts))
+    if earlier is not None and set(earlier.tolist()) == set(classes.tolist()):
+        declared = earlier.tolist()
+    if declared:
+        classes = classes[np.argsort([declared.index(cell) for cell in classes.tolist()])]
+    numbers = {cell: number for number, cell in enumerate(classes.tolist())}
+    return classes, np.array([numbers[cell] for cell in mine])[places]
+
+
+def find_classes(y: Column, classes: np.ndarray) -> np.ndarray:
+    """Give each label's place among the trained `classes`, or a negative number if it has none."""
+    cells, places = y.labels().present()
+    refuse_rows("y is missing", places < 0)
+    names = [plain_text(x) if isinstance(x, str) else level_name(x) for x in classes.tolist()]
+    exact = {cell: number for number, cell in enumerate(classes.tolist())}
+    loose = match_levels("y", names, cells)
+    return np.array([exact.get(*pair) for pair in zip(cells, loose, strict=True)])[places]

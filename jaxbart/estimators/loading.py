@@ -33,6 +33,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Open a model written by `save`. Loading runs no code from the file."""
     settings, posterior = files.read(path, ESTIMATORS)
     estimator = ESTIMATORS[type(posterior)]
+    if "weight_type" not in settings and hasattr(posterior, "weighting"):
+        # In format 1, each model's weights had one meaning, whatever their values.
+        settings["weight_type"] = posterior.weighting.kind
     if unknown := sorted(settings.keys() - estimator().get_params().keys()):
         raise ValueError(
             f"{path} has the settings {unknown} of a newer jaxbart. Upgrade to open it."

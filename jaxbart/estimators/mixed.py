@@ -9,12 +9,13 @@ import jax
 import numpy as np
 
 from jaxbart.estimators.calibration import within_groups
+from jaxbart.estimators.cells import level_name
+from jaxbart.estimators.columns import Labels
 from jaxbart.estimators.jobs import Job
 from jaxbart.estimators.limits import check_memory
 from jaxbart.estimators.mixed_posterior import MixedPosterior, Terms
 from jaxbart.estimators.regression_posterior import RegressionPosterior, Rows
 from jaxbart.estimators.regressor import BARTRegressor, Problem
-from jaxbart.estimators.schema import Feature, as_labels
 from jaxbart.estimators.tables import Table, read_table
 from jaxbart.forest.arguments import check_count
 from jaxbart.models.mixed import FREEDOM, MIXED, Mixed
@@ -43,6 +44,7 @@ class BARTMixed(BARTRegressor):
     Attributes
     ----------
     groups_ : ndarray of str, shape (group,)
+        In their declared order, or else sorted: by size if all are numbers.
     group_effects_ : ndarray, shape (chain, draw, group, 1 + slope)
         How each group differs from a typical one: at the means of the `slopes` columns, and then
         per unit of each.
@@ -128,19 +130,21 @@ class BARTMixed(BARTRegressor):
         return self._mixed.draws(rows._replace(extras=(np.full_like(groups, -1), design)))
 
     def _observe(
-        self, X: Any, rows: Rows, scale: np.ndarray, rng: np.random.Generator
+        self, table: Table, rows: Rows, scale: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        table, schema = read_table(X), self._mixed.schema
-        group = self._mixed.terms.group
-        name = schema.features[group].name
-        column = as_labels(name, table.column(schema.locate(table, type(self).__name__)[group]))
-        labels = Feature.learn(name, column, slice(None)).to_floats(column, slice(None))
+        schema, group = self._mixed.schema, self._mixed.terms.group
+        column = table.column(schema.locate(table, type(self).__name__)[group])
+        cells, places = column.labels().present()
+        names = Labels.create(None, map(level_name, cells))  # So 1 and " 1" agree.
+        labels = np.append(names.index, np.nan)[places]
         return self._mixed.observations_in(rows, labels, scale, rng)
 
 
 def _temper(problem: Problem, groups: np.ndarray, design: np.ndarray) -> Problem:
     """Keep large differences between groups from widening the priors on the noise and on f."""
     residuals, freedom = within_groups(groups, design, problem.target, problem.weights)
+    if problem.counts is not None:
+        freedom += round(problem.counts.sum()) - len(groups)
     if freedom < LEAST_FREEDOM:
         return problem
     guess = np.clip(np.sqrt(problem.weights @ residuals**2 / freedom), LEAST_SIGMA, problem.guess)

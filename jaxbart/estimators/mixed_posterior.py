@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxbart.estimators.inputs import refuse_rows
+from jaxbart.estimators.messages import refuse_rows
 from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.regression_posterior import RegressionPosterior, Rows
 from jaxbart.estimators.schema import Schema

@@ -1,6 +1,6 @@
 """The draws of a regression, and their summaries in the units of `y`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import stats
 
 from jaxbart.chains.quantiles import central_interval
 from jaxbart.estimators.posterior import Posterior, Score, affine, central_quantiles
+from jaxbart.estimators.weights import PRECISIONS, Weighting
 from jaxbart.forest.bins import Bins
 
 
@@ -36,6 +37,7 @@ class RegressionPosterior(Posterior):
     offset: float
     spread: float
     has_row_offset: bool
+    weighting: Weighting = field(default=PRECISIONS, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,10 +71,11 @@ class RegressionPosterior(Posterior):
         return self._to_outcome(self.predictor.mean(rows.bins), rows)
 
     def observation_sd(self, rows: Rows) -> np.ndarray:
-        """Give the `(row,)` standard deviation of a new observation with weight 1."""
+        """Give the `(row,)` standard deviation of a new observation that is given no weight."""
+        scale = np.array([self.weighting.usual_noise])
 
         def summary(sums: Array, *extras: np.ndarray) -> np.ndarray:
-            noise = np.mean(self._sds(sums, np.ones(1), *extras) ** 2, axis=0)
+            noise = np.mean(self._sds(sums, scale, *extras) ** 2, axis=0)
             return noise + self._means(sums, *extras).var(axis=0, keepdims=True, dtype=float)
 
         (variance,) = self.joint_predictor.summarise(rows.bins, 1, summary, *rows.extras)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator, Loss
 from jaxbart.estimators.calibration import (
@@ -17,19 +18,13 @@ from jaxbart.estimators.calibration import (
     sample_noise_prior,
     study_features,
 )
-from jaxbart.estimators.inputs import (
-    check_noise_scale,
-    check_seed,
-    check_vector,
-    check_weights,
-    require_outcome,
-    rows_with_weight,
-)
+from jaxbart.estimators.inputs import check_by_row, check_outcome, check_seed, check_vector
 from jaxbart.estimators.jobs import Job
 from jaxbart.estimators.recording import Encoder
 from jaxbart.estimators.regression_posterior import RegressionPosterior, Rows
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.tables import Table, read_table
+from jaxbart.estimators.weights import Weighting, check_weights, rows_with_weight, weigh
 from jaxbart.forest.arguments import check_choice, check_number
 from jaxbart.forest.prior import ADDITIVE_LEAVES, ForestPrior
 from jaxbart.forest.splitnet import SplitNet
@@ -40,7 +35,10 @@ HOT_GUESSES = 4  # Warm-up cools from the sd of y, or from this many guesses at 
 
 
 class Problem(NamedTuple):
-    """The checked data, in the sampler's units, the forest's prior, and a guess at sigma."""
+    """The checked data, in the sampler's units, the forest's prior, and a guess at sigma.
+
+    Where a row stands for other than one observation, `counts` holds how many.
+    """
 
     schema: Schema
     net: SplitNet
@@ -52,6 +50,8 @@ class Problem(NamedTuple):
     weights: np.ndarray
     grouping: list[int]
     has_row_offset: bool
+    weighting: Weighting
+    counts: np.ndarray | None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -78,12 +78,16 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         its mass below the residual standard deviation of a linear fit.
     sigma_bounds : (float, float), optional
         Cuts off the prior on the noise standard deviation, in the units of `y`.
+    weight_type : {{"auto", "precision", "repeats", "survey"}}
+        What `sample_weight` means. A precision divides a row's noise variance, repeats count equal
+        rows, and survey weights count rows after scaling to their effective sample size. "auto"
+        takes precisions, and gives a new row with no weight the mean training weight, not 1.
     {SHARED_PARAMETERS}
 
     Attributes
     ----------
     sigma_ : ndarray, shape (chain, draw)
-        Draws of the noise standard deviation of a row with weight 1.
+        Draws of the noise standard deviation; where weights are precisions, at weight 1.
     offset_ : float
     split_net_ : SplitNet
     n_features_in_ : int
@@ -105,6 +109,9 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
     """
 
     _spans_hosts = True
+    __metadata_request__fit: ClassVar = {"offset": True}
+    __metadata_request__predict: ClassVar = {"offset": True}
+    __metadata_request__score: ClassVar = {"offset": True}
 
     leaves: str = "gaussian"
     leaf_bound: float | None = None
@@ -113,6 +120,7 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
     sigma_df: float = 3.0
     sigma_quantile: float = 0.9
     sigma_bounds: ArrayLike | None = None
+    weight_type: str = "auto"
 
     def fit(
         self,
@@ -130,7 +138,8 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
             Numbers, booleans, text, categories and dates, any of which may be missing.
         y : array_like, shape (row,)
         sample_weight : array_like, shape (row,), optional
-            Row `i` has noise variance `sigma**2 / sample_weight[i]`. Zero drops a row.
+            As `weight_type` says; by default row `i` has noise variance
+            `sigma**2 / sample_weight[i]`. Zero drops a row.
         offset : array_like, shape (row,), optional
             A known term in the mean of each row. Predictions then need one too.
 
@@ -142,23 +151,28 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         hosts = self._placement.hosts
         with hosts.together():
             table = read_table(X)
-            require_outcome(y)
-            y = check_vector("y", y, table.num_rows)
-            rows, weights = rows_with_weight(sample_weight, table.num_rows)
+            y = check_outcome(y, table)
+            rows, weights = rows_with_weight(sample_weight, table)
             if offset is not None:
-                y = y - check_vector("offset", offset, table.num_rows)
+                y = y - check_vector("offset", offset, table)
         grouping = self._grouping(table)
-        schema, X = Schema.learn(table, rows, grouping[:1], hosts)
-        job = self._plan(schema, X, y[rows], weights, weighted=sample_weight is not None)
-        units = Units.create(y[rows], weights, self.offset, self.sigma, hosts)
-        target, weights = (y[rows] - units.offset) / units.spread, weights / units.weight
+        weighting = Weighting.learn(self.weight_type, weights, True, hosts)
+        y, weights = y[rows], weighting.in_fit(weights)
+        counts = weights if weighting.counts_rows and hosts.max(np.any(weights != 1)) else None
+        schema, X = Schema.learn(table, rows, grouping[:1], hosts, self._earlier.schema)
+        by_row = [y, weights] if counts is None else [y, weights, counts]
+        job = self._plan(schema, X, *by_row, weighted=sample_weight is not None)
+        units = Units.create(y, weights, self.offset, self.sigma, hosts)
+        units = units if counts is None else replace(units, weight=1.0)
+        target, weights = (y - units.offset) / units.spread, weights / units.weight
 
-        guess, categories = study_features(X, schema, target, weights, hosts=hosts)
+        count = None if counts is None else hosts.sum(counts.sum())
+        guess, categories = study_features(X, schema, target, weights, count, hosts)
         net = SplitNet.from_data(X, self.cutpoints, categories, hosts).without_cuts(grouping[:1])
         bound = None if self.leaf_bound is None else self.leaf_bound / units.spread
         prior = self._forest_prior(schema, net, 1 / 2, self.leaves, leaf_bound=bound)
         data = X, target, weights, grouping, any(hosts.gather(offset is not None))
-        problem = Problem(schema, net, prior, guess, units, *data)
+        problem = Problem(schema, net, prior, guess, units, *data, weighting, counts)
         return self._adopt(self._sample(job, problem))
 
     def _grouping(self, table: Table) -> list[int]:
@@ -179,9 +193,10 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         encode: Encoder | None = None,
     ) -> dict[str, Any]:
         """Give the fields of a `RegressionPosterior`, under the model that `extend` makes."""
-        schema, net, prior, guess, units, X, target, weights, _, has_row_offset = problem
+        schema, net, prior, guess, units, X, target, weights, _, has_row_offset, *_ = problem
         noise = self._noise_prior(guess, units)
         parts: dict[str, Any] = {"schema": schema, "net": net, "has_row_offset": has_row_offset}
+        parts["weighting"], counts = problem.weighting, problem.counts
         if self.prior_only:
             parts["forests"] = self._draw_from_prior(job, prior, net)
             shape = self.num_chains, self.num_draws
@@ -190,12 +205,13 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
             bins, hosts = job.bin(net, X), job.placement.hosts
             hot = min(hosts.mean(target**2) - hosts.mean(target) ** 2, (HOT_GUESSES * guess) ** 2)
             noise = replace(noise, hot=np.float32(hot))
+            model = regression.Regression.padded(bins, target, weights, prior, noise, hosts, counts)
             done = job.sample(
                 gibbs,
-                extend(regression.Regression.padded(bins, target, weights, prior, noise, hosts)),
+                extend(model),
                 np.arange(len(X)),
                 encode or self._encoder(schema, net),
-                units.of_traces(weights, self.sigma, hosts) | more_units,
+                units.of_traces(weights, self.sigma, hosts, counts) | more_units,
                 depth=2,
             )
             parts |= {"forests": done.forests, "state": done.run, "others": done.others}
@@ -239,11 +255,9 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         return super()._adopt(posterior)
 
     def _new_rows(self, X: Any, offset: ArrayLike | None) -> Rows:
-        if self._fitted.has_row_offset and offset is None:
-            raise ValueError("The model was fitted with an offset. Pass one here too, or offset=0.")
-        matrix = self._read_rows(X)
-        offsets = check_vector("offset", 0.0 if offset is None else offset, len(matrix))
-        return self._posterior.rows(matrix, offsets)
+        posterior, table = self._fitted, read_table(X)
+        offsets = check_by_row("offset", offset, table, 0, posterior.has_row_offset)
+        return posterior.rows(self._read_rows(table), offsets)
 
     def predict(
         self, X: Any, return_std: bool = False, *, offset: ArrayLike | None = None
@@ -255,7 +269,7 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         X : array_like or table, shape (row, feature)
             A table's columns are matched by name, and others are ignored.
         return_std : bool
-            Whether to add the standard deviation of a new observation with weight 1.
+            Whether to add the standard deviation of a new observation that is given no weight.
         offset : array_like, shape (row,), optional
             A known term in the mean of each row.
 
@@ -269,6 +283,19 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         mean = self._posterior.mean(rows)
         return (mean, self._posterior.observation_sd(rows)) if return_std else mean
 
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+    ) -> float:
+        """Give the R² of `predict`; arguments as for `fit`."""
+        table = read_table(X)
+        y, weights = check_outcome(y, table), check_weights(sample_weight, table)
+        return float(r2_score(y, self.predict(table, offset=offset), sample_weight=weights))
+
     def predict_draws(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
         """Give `(chain, draw, row)` draws of the mean function; arguments as for `predict`."""
         return self._fitted.draws(self._new_rows(X, offset))
@@ -277,8 +304,9 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         return self.predict_draws(X, offset=0.0)
 
     def _loss(self, X: Any, y: Any, offset: ArrayLike | None = None) -> tuple[str, Loss]:
-        known, spread = self._new_rows(X, offset).offsets + self.offset_, self._posterior.spread
-        left = check_vector("y", y, len(known)) - known
+        posterior, table = self._fitted, read_table(X)
+        offsets = check_by_row("offset", offset, table, 0, posterior.has_row_offset)
+        left, spread = check_outcome(y, table) - (offsets + self.offset_), posterior.spread
         return "Rise in squared error", lambda sums, rows: (left[rows] - spread * sums[:, 0]) ** 2
 
     def log_likelihood(
@@ -289,14 +317,14 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         *,
         offset: ArrayLike | None = None,
     ) -> np.ndarray:
-        """Give the `(chain, draw, row)` log density of each `y`; arguments as for `fit`."""
-        require_outcome(y)
-        rows = self._new_rows(X, offset)
-        y = check_vector("y", y, rows.bins.num_rows)
-        weights = check_weights(sample_weight, len(y))
-        terms = self._posterior.log_densities(rows, y, np.where(weights > 0, weights, 1) ** -0.5)
-        terms[..., weights == 0] = 0
-        return terms
+        """Give the `(chain, draw, row)` log density of each `y`; arguments as for `fit`.
+
+        Weights that count rows multiply it, on the scale that they had in the fit.
+        """
+        posterior, table = self._fitted, read_table(X)
+        y, rows = check_outcome(y, table), self._new_rows(table, offset)
+        noise, factors = posterior.weighting.in_likelihood(sample_weight, table)
+        return weigh(posterior.log_densities(rows, y, noise), factors)
 
     def predict_interval(
         self,
@@ -318,7 +346,8 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         kind : {"observation", "mean"}
             Whether the intervals are for a new `y` or for the mean function.
         sample_weight : array_like, shape (row,), optional
-            The weights of the new observations; 1 by default.
+            The precisions of the new observations. By default they have the mean training weight,
+            or 1 under `weight_type="precision"`. Repeats and survey weights change nothing here.
 
         Returns
         -------
@@ -326,12 +355,11 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         """
         check_number("level", level, 0, 1)
         check_choice("kind", kind, ("observation", "mean"))
-        rows = self._new_rows(X, offset)
+        posterior, table = self._fitted, read_table(X)
+        rows = self._new_rows(table, offset)
         if kind == "mean":
-            return self._posterior.mean_interval(rows, level)
-        return self._posterior.interval(
-            rows, level, check_noise_scale(sample_weight, len(rows.offsets))
-        )
+            return posterior.mean_interval(rows, level)
+        return posterior.interval(rows, level, posterior.weighting.noise(sample_weight, table))
 
     def sample_predictive(
         self,
@@ -354,12 +382,14 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         -------
         ndarray, shape (chain, draw, row)
         """
-        generator, rows = check_seed(random_state), self._new_rows(X, offset)
-        return self._observe(
-            X, rows, check_noise_scale(sample_weight, len(rows.offsets)), generator
+        generator, table = check_seed(random_state), read_table(X)
+        rows, noise = (
+            self._new_rows(table, offset),
+            self._fitted.weighting.noise(sample_weight, table),
         )
+        return self._observe(table, rows, noise, generator)
 
     def _observe(
-        self, X: Any, rows: Rows, scale: np.ndarray, rng: np.random.Generator
+        self, table: Table, rows: Rows, scale: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         return self._posterior.observations(rows, scale, rng)

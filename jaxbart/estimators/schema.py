@@ -1,157 +1,20 @@
-"""What each column of the training table is, and how later tables are read the same way."""
+"""The features of the training table, and how later tables are matched to them."""
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbart.estimators.cells import is_blank, level_name, looks_numeric, measure, plain_text
-from jaxbart.estimators.limits import LEVEL_LIMIT
-from jaxbart.estimators.tables import Labels, Numbers, Table
+from jaxbart.estimators.cells import level_name
+from jaxbart.estimators.columns import Labels, Numbers, Rows, as_labels
+from jaxbart.estimators.features import Feature
+from jaxbart.estimators.levels import warn_of_case
+from jaxbart.estimators.measures import FEW_LEVELS
+from jaxbart.estimators.messages import list_some, warn
+from jaxbart.estimators.tables import Table
 from jaxbart.hosts import ALONE, Hosts
-
-FEW_LEVELS = 10  # Up to this many numeric labels beside a word, as in 1, 2, "3+", are a category.
-
-
-@dataclass(frozen=True)
-class Feature:
-    """A "number", "date" or "duration"; a "category" or "ordered" with `levels`; or "empty"."""
-
-    name: str
-    kind: str
-    levels: tuple[str, ...] = ()
-
-    @classmethod
-    def learn(cls, name: str, column: Numbers | Labels, rows: np.ndarray | slice) -> "Feature":
-        """Find the kind and the levels from the `rows` of a column."""
-        if isinstance(column, Numbers):
-            return cls(name, "empty" if np.isnan(column.values[rows]).all() else column.kind)
-        cells = column.distinct
-        if column.kind != "ordered":
-            cells = [cells[number] for number in np.unique(column.index[rows])]
-        cells = [cell for cell in cells if not is_blank(cell)]
-        kind = (column.kind or _infer_kind(name, cells)) if cells else "empty"
-        if kind not in ("category", "ordered"):
-            return cls(name, kind)
-        levels = tuple(dict.fromkeys(map(level_name, cells)))
-        return cls._with_levels(name, kind, levels)
-
-    @classmethod
-    def merge(cls, parts: Sequence["Feature"]) -> "Feature":
-        """Join what several hosts learned of one column."""
-        seen = list(dict.fromkeys(part for part in parts if part.kind != "empty")) or parts[:1]
-        if len(seen) > 1 and {part.kind for part in seen} != {"category"}:
-            raise ValueError(
-                f"The processes read column {seen[0].name!r} in different ways, as {seen[0]!r:.99} "
-                f"and {seen[1]!r:.99}. Give it one type in all of them."
-            )
-        levels = tuple(dict.fromkeys(level for part in seen for level in part.levels))
-        return cls._with_levels(seen[0].name, seen[0].kind, levels)
-
-    @classmethod
-    def _with_levels(cls, name: str, kind: str, levels: tuple[str, ...]) -> "Feature":
-        if len(levels) > LEVEL_LIMIT:
-            raise ValueError(
-                f"Column {name!r} has {len(levels):,} levels, and the limit is {LEVEL_LIMIT:,}. "
-                "Drop it if it is an identifier, or pool its rare levels."
-            )
-        return cls(name, kind, levels if kind == "ordered" else tuple(sorted(levels)))
-
-    def to_floats(self, column: Numbers | Labels, rows: np.ndarray | slice) -> np.ndarray:
-        """Give sizes or level numbers, with NaN for a missing value or a new level."""
-        if self.kind == "empty":  # No tree uses it, so anything may stand there later.
-            cells_by_row = column.values if isinstance(column, Numbers) else column.index
-            return np.full(len(cells_by_row[rows]), np.nan)
-        if isinstance(column, Numbers):
-            values = column.values[rows]
-            if column.kind == self.kind or np.isnan(values).all():
-                return values
-            if column.kind != "number" or not self.levels:
-                raise ValueError(
-                    f"Column {self.name!r} held a {self.kind} in training, but now holds a "
-                    f"{column.kind}. Convert it."
-                )
-            cells, index = self._numbers_as_levels(values)
-        else:
-            used, index = np.unique(column.index[rows], return_inverse=True)
-            cells = [column.distinct[number] for number in used]
-        if self.kind in ("category", "ordered"):
-            numbers = {level: number for number, level in enumerate(self.levels)}
-            floats = [np.nan if c is None else numbers.get(level_name(c), np.nan) for c in cells]
-        else:
-            floats = [np.nan if is_blank(cell) else self._size(cell) for cell in cells]
-        return np.array(floats, float)[index]
-
-    def _numbers_as_levels(self, values: np.ndarray) -> tuple[list[Any], np.ndarray]:
-        """Find the levels that a file reader took for numbers, as it does with 02134 or TRUE."""
-        spellings: dict[float, list[str]] = {}
-        for level in self.levels:
-            found = measure(int(level) if level.isdecimal() else level)
-            if found and found[0] == "number":
-                spellings.setdefault(found[1], []).append(level)
-        distinct, index = np.unique(values, return_inverse=True)
-        matches = [spellings.get(value, []) for value in distinct]
-        if not spellings or any(len(match) > 1 for match in matches):
-            raise ValueError(
-                f"Column {self.name!r} held labels such as {self.levels[0]!r} in training, but now "
-                "holds numbers that do not name them. Pass the labels as text."
-            )
-        return [match[0] if match else None for match in matches], index
-
-    def from_floats(self, values: np.ndarray) -> np.ndarray:
-        """Undo `to_floats`, giving objects, with None for a missing value."""
-        present, cells = ~np.isnan(values), np.full(len(values), None)
-        if self.levels:
-            numbers = np.ceil(values[present] - 0.5).astype(int)
-            cells[present] = np.array(self.levels, object)[numbers]
-        elif self.kind in ("date", "duration"):
-            dtype = "M8[us]" if self.kind == "date" else "m8[us]"
-            cells[present] = (values[present] * 1e6).astype(np.int64).astype(dtype).tolist()
-        else:
-            cells[present] = values[present]
-        return cells
-
-    def _size(self, cell: Any) -> float:
-        found = measure(cell)
-        if not found or found[0] != self.kind:
-            raise ValueError(
-                f"Column {self.name!r} held a {self.kind} in training, but now holds {cell!r}. "
-                "Convert it, or mark it as missing."
-            )
-        return found[1]
-
-
-def as_labels(name: str, column: Numbers | Labels) -> Labels:
-    """Take a column for a category."""
-    if isinstance(column, Labels):
-        return replace(column, kind="category")
-    if column.kind != "number" or np.any(np.abs(column.values) >= 2**53):
-        raise ValueError(
-            f"Column {name!r} serves as labels, but holds dates, durations or numbers too long "
-            "to tell apart. Convert it to text."
-        )
-    distinct, index = np.unique(column.values, return_inverse=True)
-    cells = [None if np.isnan(x) else int(x) if x.is_integer() else x for x in distinct.tolist()]
-    return Labels("category", cells, index)
-
-
-def _infer_kind(name: str, cells: list[Any]) -> str:
-    """Tell the kind of a column of text or objects from its distinct values."""
-    kinds = [found and found[0] for found in map(measure, cells)]
-    if kinds[0] and len(set(kinds)) == 1:
-        return kinds[0]
-    unread = [cell for cell, kind in zip(cells, kinds, strict=True) if not kind]
-    has_codes = any(plain_text(cell).isdigit() for cell in unread)  # Such as 02134.
-    if not has_codes and sum(map(looks_numeric, cells)) > max(FEW_LEVELS, len(cells) / 2):
-        odd = unread[0] if unread else cells[-1]
-        raise ValueError(
-            f"Column {name!r} looks like numbers or dates, but {odd!r} cannot be read as one of "
-            "them. Convert the column (see the decimal, thousands, na_values and parse_dates "
-            "options of pandas.read_csv), or give it a categorical type if these are labels."
-        )
-    return "category"
 
 
 @dataclass(frozen=True)
@@ -170,47 +33,82 @@ class Schema:
     def learn(
         cls,
         table: Table,
-        rows: np.ndarray | slice,
-        labels: Sequence[int] = (),
+        rows: Rows,
+        groups: Sequence[int] = (),
         hosts: Hosts = ALONE,
+        earlier: "Schema | None" = None,
     ) -> tuple["Schema", np.ndarray]:
         """Learn from the `rows` of a table, and give their float64 matrix too.
 
-        The columns at the positions `labels` are categories, whatever they hold.
+        The columns at the positions `groups` are labels, whatever they hold, and may have any
+        number of new ones later. Chains that go on need the columns as they first read them, so
+        a category of the `earlier` schema stays one, with its levels in the same order.
         """
         names = list(map(str, table.names or range(table.num_columns)))
-        headers = hosts.gather((names, table.matrix is None))
+        headers = hosts.gather([names, table.matrix is None])
         if any(header != headers[0] for header in headers):
             raise ValueError("All processes must pass the same columns, in the same order.")
-        if table.matrix is not None and not labels:
-            return cls(tuple(Feature(name, "number") for name in names), False), table.matrix[rows]
         if len(set(names)) < len(names):
             raise ValueError("Two columns of X have the same name as text. Rename one.")
-        features, columns = [], []
-        for position, name in enumerate(names):
-            with hosts.together():
-                column = table.column(position)
-                column = as_labels(name, column) if position in labels else column
-                feature = Feature.learn(name, column, rows)
-            features.append(Feature.merge(hosts.gather(feature)))
-            columns.append(features[-1].to_floats(column, rows))
-        size = hosts.sum(len(columns[0]))
+        if table.matrix is not None and not groups:
+            features, matrix = [Feature(name, "number") for name in names], table.matrix[rows]
+        else:
+            known = {f.name: f for f in earlier.features if f.kind == "category"} if earlier else {}
+            pairs = [
+                _learn_column(table, j, rows, j in groups, known.get(name), hosts)
+                for j, name in enumerate(names)
+            ]
+            features, matrix = [pair[0] for pair in pairs], np.array([pair[1] for pair in pairs]).T
+        size = hosts.sum(len(matrix))
         if all(f.kind == "category" and len(f.levels) == size > FEW_LEVELS for f in features):
             raise ValueError(
                 f"Every row has its own label in the columns {names[:20]}, so there is nothing to "
                 "learn from. If X came from a file, check the separator that it was read with."
             )
-        return cls(tuple(features), table.names is not None), np.array(columns).T
+        described = (
+            feature if j in groups else feature.describing(matrix[:, j], hosts)
+            for j, feature in enumerate(features)
+        )
+        return cls(tuple(described), table.names is not None), matrix
 
     def to_matrix(self, table: Table, owner: str) -> np.ndarray:
         """Give the float64 matrix of new rows, for the estimator class named `owner`."""
         positions = self.locate(table, owner)
         if table.matrix is not None and all(f.kind == "number" for f in self.features):
+            self.warn_of_far_values(table.matrix)
             return table.matrix
-        matrix = np.empty((len(self.features), table.num_rows))
+        matrix, reports = np.empty((len(self.features), table.num_rows)), []
         for values, feature, position in zip(matrix, self.features, positions, strict=True):
-            values[:] = feature.to_floats(table.column(position), slice(None))
+            column = table.column(position)
+            values[:] = feature.to_floats(column)
+            reports.append(feature.report_unseen(column, values))
+        if any(reports):
+            warn(
+                f"X has levels that the fit never saw: {_list_columns(reports)}. They count as "
+                "missing values. Check their spelling, or fit on rows that have them."
+            )
+        self.warn_of_far_values(matrix.T)
         return matrix.T
+
+    @cached_property
+    def _near(self) -> np.ndarray:
+        extents = (feature.extent for feature in self.features)
+        return np.array([x.widened() if x else (-np.inf, np.inf) for x in extents]).T
+
+    def warn_of_far_values(self, matrix: np.ndarray, subject: str = "X") -> None:
+        """Name the columns that reach far outside their training range."""
+        (low, high), least, most = self._near, np.fmin.reduce(matrix), np.fmax.reduce(matrix)
+        suspects = np.flatnonzero((least < low) | (most > high))
+        if any(reports := [self.features[j].report_far(matrix[:, j]) for j in suspects]):
+            warn(
+                f"{subject} lies far outside the training range: {_list_columns(reports)}. Trees "
+                "give the same answer there as at the edge of the range, and are as sure of it. "
+                "Check the units, or fit on rows that reach as far."
+            )
+
+    def without_ranges(self) -> "Schema":
+        """Give a schema to which no value is far."""
+        return replace(self, features=tuple(replace(f, extent=None) for f in self.features))
 
     def from_matrix(self, matrix: np.ndarray) -> np.ndarray:
         """Undo `to_matrix`, giving objects unless all features are numbers."""
@@ -249,6 +147,37 @@ class Schema:
             )
         if list(map(str, table.names or range(len(names)))) != names:
             side = "X" if self.is_named else "The training data"
-            message = f"{side} has no column names, so columns are matched by position."
-            warnings.warn(message, UserWarning, stacklevel=5)
+            warn(f"{side} has no column names, so columns are matched by position.")
         return list(range(len(names)))
+
+
+class Reading(NamedTuple):
+    """How a fit read its columns and its classes, which chains that go on from it must keep."""
+
+    schema: Schema | None = None
+    classes: np.ndarray | None = None
+
+
+def _learn_column(
+    table: Table, position: int, rows: Rows, is_group: bool, known: Feature | None, hosts: Hosts
+) -> tuple[Feature, np.ndarray]:
+    name = str(table.names[position] if table.names else position)
+    with hosts.together():
+        column, order = table.column(position).take(rows), known.levels if known else ()
+        if is_group and isinstance(column, Numbers) and column.kind != "number":
+            raise ValueError(f"Column {name!r} holds groups as {column.kind}s. Convert it to text.")
+        if is_group or (known and isinstance(column, Labels)):
+            column = as_labels(f"Column {name!r}", column)
+            if column.kind == "ordered" and not known:
+                order = tuple(dict.fromkeys(map(level_name, column.present()[0])))
+            column = replace(column, kind="category")
+        feature, column = Feature.learn(name, column)
+    feature = Feature.merge(list(map(Feature.from_dict, hosts.gather(asdict(feature)))))
+    if set(order) == set(feature.levels):
+        feature = replace(feature, levels=order)
+    warn_of_case(feature.subject, feature.levels)
+    return feature, feature.to_floats(column)
+
+
+def _list_columns(reports: list[str | None]) -> str:
+    return list_some((f"column {report}" for report in reports if report), separator="; ")

@@ -1,61 +1,82 @@
-"""Read the columns of an array, or of a pandas, Polars or Arrow table."""
+"""Read the columns of an array or a table, and the arguments that go with its rows."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.utils.validation import check_array
+from narwhals.dependencies import get_pyarrow, is_pandas_dataframe, is_pandas_series
+from sklearn.utils.validation import check_array, column_or_1d
 
-from jaxbart.estimators.cells import is_missing
+from jaxbart.estimators.columns import (
+    Column,
+    as_array,
+    as_series,
+    read_array,
+    read_series,
+    read_vector,
+)
 from jaxbart.estimators.limits import check_table_size
 
 
 @dataclass(frozen=True)
-class Numbers:
-    """A column whose type says what it is: a "number", or a "date" or "duration" in seconds."""
-
-    kind: str
-    values: np.ndarray
-
-
-@dataclass(frozen=True)
-class Labels:
-    """A column of Python objects: row `i` holds `distinct[index[i]]`.
-
-    `kind` is "category" or "ordered" if the type says so, and None if the values must tell.
-    An ordered column lists all its levels first, in their order.
-    """
-
-    kind: str | None
-    distinct: list[Any]
-    index: np.ndarray
-
-    @classmethod
-    def create(
-        cls, kind: str | None, values: Iterable[Any], levels: Iterable[Any] = ()
-    ) -> "Labels":
-        """Number the distinct values. Every form of missing value becomes None."""
-        seen = {level: number for number, level in enumerate(levels)}
-        index = np.fromiter((seen.setdefault(value, len(seen)) for value in values), np.intp)
-        return cls(kind, [None if is_missing(value) else value for value in seen], index)
-
-
-@dataclass(frozen=True)
 class Table:
-    """Columns, read on demand. An array has no `names`, and if it holds numbers is a `matrix`."""
+    """Columns, read on demand. An array has no `names`, and if it holds numbers is a `matrix`.
+
+    `indexes` holds the pandas index of the table, and of each argument that was read beside it.
+    """
 
     num_rows: int
     num_columns: int
     names: list[Any] | None
-    column: Callable[[int], Numbers | Labels]
+    column: Callable[[int], Column]
     matrix: np.ndarray | None = None
+    indexes: dict[str, Any] = field(default_factory=dict)
 
     def position(self, setting: str, column: Any) -> int:
         """Find the column that a setting gives."""
         return find_column(setting, column, list(map(str, self.names or [])), self.num_columns)
+
+    def argument(self, name: str, values: Any) -> Column:
+        """Read one value for each row, from a vector, a single column or a scalar."""
+        series = as_series(values)
+        if series is None:
+            values = as_array(values)
+            values = values if values.ndim else np.broadcast_to(values, self.num_rows)
+        elif is_pandas_series(values) or is_pandas_dataframe(values):
+            self._check_index(name, values.index)
+        shape = getattr(values, "shape", (len(values),))
+        if shape not in ((self.num_rows,), (self.num_rows, 1)):
+            raise ValueError(f"X has {self.num_rows} rows, but {name} has shape {shape}.")
+        if len(shape) == 2 and name == "y":
+            column_or_1d(np.zeros((1, 1)), warn=True)  # scikit-learn's own warning.
+        return read_vector(name, values)
+
+    def _check_index(self, name: str, index: Any) -> None:
+        for other, known in self.indexes.items():
+            if _is_reordered(index, known):
+                raise ValueError(
+                    f"{name} has the same index as {other}, but in another order, so it is not "
+                    f"clear which rows belong together. Pass {name}.loc[{other}.index] to pair "
+                    f"them by label, or {name}.to_numpy() to pair them by position."
+                )
+        self.indexes[name] = index
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """Give the numbered `rows`, with no index."""
+        matrix = None if self.matrix is None else self.matrix[rows]
+        return Table(
+            len(rows), self.num_columns, self.names, lambda j: self.column(j).take(rows), matrix
+        )
+
+
+def _is_reordered(index: Any, other: Any) -> bool:
+    if (len(index), index.nlevels) != (len(other), other.nlevels) or index.equals(other):
+        return False
+    # Equal labels may differ in type, as plain and nullable integers do.
+    return index.isin(other).all() and other.isin(index).all() and list(index) != list(other)
 
 
 def find_column(setting: str, column: Any, names: list[str], count: int) -> int:
@@ -69,58 +90,28 @@ def find_column(setting: str, column: Any, names: list[str], count: int) -> int:
 
 
 def read_table(X: Any) -> Table:
-    """Wrap `X`, which has shape `(row, feature)`."""
+    """Wrap `X`, which has shape `(row, feature)`. A `Table` stays as it is."""
+    if isinstance(X, Table):
+        return X
+    if (arrow := get_pyarrow()) and isinstance(X, arrow.RecordBatch):
+        X = arrow.Table.from_batches([X])
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         check_table_size(*frame.shape)
-        names = frame.columns
-        return Table(
-            len(frame), len(names), names, lambda j: _read_series(frame.get_column(names[j]))
-        )
+        names, index = frame.columns, nw.maybe_get_index(frame)
+
+        def column(j: int) -> Column:
+            return read_series(f"Column {names[j]!r}", frame.get_column(names[j]))
+
+        indexes = {} if index is None else {"X": index}
+        return Table(len(frame), len(names), names, column, indexes=indexes)
     if nw.from_native(X, pass_through=True) is not X:
         raise TypeError("X is a lazy table. Collect it first.")
 
-    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
-        X = np.array(X, object)  # Or the numbers beside the text would become text.
-    array = check_array(unmask(X), dtype=None, ensure_all_finite=False)
+    if isinstance(X, list | tuple | np.ma.MaskedArray):
+        X = as_array(X)
+    array = check_array(X, dtype=None, ensure_all_finite=False)
     check_table_size(*array.shape)
     matrix = array.astype(np.float64, copy=False) if array.dtype.kind in "biuf" else None
-    return Table(len(array), array.shape[1], None, lambda j: _read_array(array[:, j]), matrix)
-
-
-def unmask(values: Any) -> Any:
-    """Put None in the masked entries of a masked array, whose mask NumPy would drop."""
-    return np.where(values.mask, None, values.data) if np.ma.is_masked(values) else values
-
-
-def _read_series(series: nw.Series[Any]) -> Numbers | Labels:
-    dtype = series.dtype
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        return Numbers("number", series.cast(nw.Float64).to_numpy())
-    if dtype in (nw.Datetime, nw.Date):
-        return Numbers("date", series.dt.timestamp("us").cast(nw.Float64).to_numpy() / 1e6)
-    if dtype not in (nw.Categorical, nw.Enum):
-        return _read_objects(series.to_list())
-    if not nw.is_ordered_categorical(series):
-        return Labels.create("category", series.to_list())
-    levels = dtype.categories if isinstance(dtype, nw.Enum) else series.cat.get_categories()
-    return Labels.create("ordered", series.to_list(), levels)
-
-
-def _read_array(values: np.ndarray) -> Numbers | Labels:
-    if values.dtype.kind in "biuf":
-        return Numbers("number", values.astype(np.float64))
-    if values.dtype.kind == "M":
-        return Numbers("date", (values - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
-    if values.dtype.kind == "m":
-        return Numbers("duration", values / np.timedelta64(1, "s"))
-    return _read_objects(values.tolist())
-
-
-def _read_objects(values: list[Any]) -> Labels:
-    try:
-        return Labels.create(None, values)
-    except TypeError as error:
-        raise TypeError(
-            f"Each cell of the X argument must be a string, a number or a date ({error})."
-        ) from None
+    size, count = array.shape
+    return Table(size, count, None, lambda j: read_array(f"Column '{j}'", array[:, j]), matrix)

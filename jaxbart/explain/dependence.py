@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxbart.chains.boxes import Batch, Terms, unpack
-from jaxbart.estimators.schema import Feature
-from jaxbart.estimators.tables import read_table
+from jaxbart.estimators.columns import read_vector
+from jaxbart.estimators.features import Feature
 from jaxbart.explain.results import Curves
 from jaxbart.explain.subject import Subject
 from jaxbart.forest.arguments import check_count
@@ -102,8 +102,9 @@ def _lay_out(
     values = list(map(_grid_values, features, matrix.T[chosen], grids))
     sizes = list(map(len, values))
     check_count("The number of points in the grid", int(np.prod(sizes)), 1, GRID_LIMIT)
-    points = np.zeros((np.prod(sizes), matrix.shape[1]))
+    points = np.full((np.prod(sizes), matrix.shape[1]), np.nan)
     points[:, chosen] = np.stack(np.meshgrid(*values, indexing="ij"), -1).reshape(len(points), -1)
+    subject.posterior.schema.warn_of_far_values(points, "The grid")
     labels = [
         x if f.kind == "number" else f.from_floats(x) for f, x in zip(features, values, strict=True)
     ]
@@ -112,14 +113,13 @@ def _lay_out(
 
 def _grid_values(feature: Feature, seen: np.ndarray, grid: Any) -> np.ndarray:
     if np.ndim(grid):
-        cells = np.asarray(grid, None if hasattr(grid, "dtype") else object)
-        if cells.ndim != 1:
-            raise ValueError(f"The grid of {feature.name!r} must be a list of values.")
-        values = feature.to_floats(read_table(cells[:, None]).column(0), slice(None))
-        if unknown := [
-            c for c, x in zip(cells, values, strict=True) if np.isnan(x) and isinstance(c, str)
-        ]:
-            raise ValueError(f"Column {feature.name!r} had no {unknown[0]!r} in training.")
+        name = f"The grid of {feature.name!r}"
+        if np.ndim(grid) != 1:
+            raise ValueError(f"{name} must be a list of values.")
+        column = read_vector(name, grid)
+        values = feature.to_floats(column)
+        if unseen := feature.unseen(column, values).present()[0]:
+            raise ValueError(f"{feature.subject} had no {unseen[0]!r} in training.")
         return values
     check_count("grid", grid, 1, GRID_LIMIT)
     finite = seen[np.isfinite(seen)]

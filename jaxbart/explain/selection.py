@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import shuffle
 
 from jaxbart.estimators.inputs import check_seed
+from jaxbart.estimators.tables import read_table
 from jaxbart.explain.results import Selection
 from jaxbart.explain.shapley import shapley_values
 from jaxbart.forest.arguments import check_number
@@ -50,11 +51,13 @@ def select_features(
     settings = {name: value for name, value in PROBE.items() if name in model.get_params()}
     probe, sizes = clone(model).set_params(**settings), list[np.ndarray]()
     seeds = check_seed(random_state).integers(2**32, size=(math.ceil(2 / risk), 2))
+    table = read_table(X)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for of_rows, of_chains in seeds:
-            rows = shuffle(X, random_state=of_rows) if sizes else X
+            order = shuffle(np.arange(table.num_rows), random_state=of_rows)
+            rows = table.take(order) if sizes else table
             probe.set_params(random_state=of_chains).fit(rows, y, **by_row)
-            values = (shapley_values(probe, X, of_class=c).mean for c in probe._fitted.scores())
+            values = (shapley_values(probe, table, of_class=c).mean for c in probe._fitted.scores())
             sizes.append(np.sqrt(np.mean([np.mean(x**2, axis=0) for x in values], axis=0)))
 
     names = probe._fitted.schema.names

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.schema import Feature
+from jaxbart.estimators.features import Feature
 from jaxbart.explain.subject import posterior_of
 from jaxbart.forest.arguments import check_count
 

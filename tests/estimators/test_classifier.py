@@ -125,12 +125,13 @@ def test_a_rare_outcome_is_calibrated(link):
 
 @pytest.mark.parametrize(("weight", "offset"), [(0.5, 35.0), (1e7, None)])
 def test_logit_stays_finite_at_extremes(weight, offset):
-    model = fit(X[:, 0] > 0.5, np.full(240, weight), k=0.01, offset=offset, num_warmup=500)
+    settings = {"k": 0.01, "offset": offset, "num_warmup": 500, "weight_type": "repeats"}
+    model = fit(X[:, 0] > 0.5, np.full(240, weight), **settings)
     assert model.link_ == "logit"
     assert np.isfinite(model.predict_draws(X)).all()
     assert model.score(X, X[:, 0] > 0.5) > 0.95
 
 
-def test_weights_that_sum_to_one_draw_a_warning():
+def test_repeats_that_sum_to_one_draw_a_warning():
     with pytest.warns(UserWarning, match="as much as 1 observations"):
-        fit(sample_weight=np.full(240, 1 / 240), k=0.01)
+        fit(sample_weight=np.full(240, 1 / 240), k=0.01, weight_type="repeats")

@@ -75,7 +75,9 @@ def test_labels_dates_and_missing_values_have_their_masses():
     model = fit(table, bounds={"day": ("2024-01-01", None)})
 
     new = pd.DataFrame({"day": [None, "2024-01-05", "2024-01-05"], "town": ["Oslo", "Bergen", "?"]})
-    np.testing.assert_allclose(np.exp(model.score_samples(new)), [0.3, 0.3 / 864_000, 0], rtol=0.25)
+    with pytest.warns(UserWarning, match="'town' in 1 of 3 rows"):
+        densities = np.exp(model.score_samples(new))
+    np.testing.assert_allclose(densities, [0.3, 0.3 / 864_000, 0], rtol=0.25)
     samples = pd.DataFrame(model.sample(5000, random_state=0), columns=["town", "day"])
     shares = samples.town.value_counts(normalize=True)[["Oslo", "Bergen", "Bodø"]]
     np.testing.assert_allclose(shares, [0.6, 0.3, 0.1], atol=0.04)

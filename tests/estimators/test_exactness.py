@@ -57,7 +57,7 @@ def test_the_truncated_model():
     [("probit", [0, 0, 1, 0, 1, 0, 1], REPEATS, 3), ("logit", [0, 0, 1, 2, 1, 0, 2], FRACTIONS, 4)],
 )
 def test_the_classifiers(link, y, weights, k):
-    model = BARTClassifier(link=link, k=k, **SETTINGS | {"num_trees": 32})
+    model = BARTClassifier(link=link, k=k, weight_type="repeats", **SETTINGS | {"num_trees": 32})
 
     prior = assert_posterior(
         model,
@@ -85,7 +85,7 @@ FINE = [np.linspace(-1, 1.5, 47)[1:-1], np.linspace(0, 1, 47)[1:-1]]
 def test_the_density(cutpoints, weights):
     """The fine net has 46 x 46 cells: too many for the chains' nodes, but not for the prior's."""
     box = {"bounds": [(-1, 1.5), (0, 1)], "cutpoints": cutpoints, "num_nodes": 2048}
-    model = BARTDensity(k=5, **box, **SETTINGS)
+    model = BARTDensity(k=5, weight_type="repeats", **box, **SETTINGS)
     points = np.vstack([X, [[-0.9, 0.5]]])
 
     assert_posterior(

@@ -272,7 +272,7 @@ COUNTS = DATA["poisson"][0]
         (lambda: BARTMixed(group="age").fit(X, Y), "1200 group"),
         (lambda: BARTMixed(group="school", slopes="town").fit(X, Y), "'town' has more"),
         (lambda: BARTMixed(group=3, slopes=[-1]).fit(X, Y), "repeat a column"),
-        (lambda: BARTMixed(group=3).fit(X.assign(school=X["school"] + 2**60), Y), "too long"),
+        (lambda: BARTMixed(group=3).fit(X.assign(school=X["school"] + 2.0**60), Y), "too long"),
         (lambda: BARTMixed(group=3, slopes=[0]).fit(X.assign(age=1), Y), "'age' is constant"),
         (lambda: BARTHeteroscedastic(num_noise_trees=0).fit(X, Y), "num_noise_trees"),
         (lambda: BARTCounts().fit(X, Y), "not whole"),

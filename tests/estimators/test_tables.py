@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from jaxbart import BARTRegressor
-from jaxbart.estimators import schema as schemas
+from jaxbart.estimators import features
 from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.tables import read_table
 
@@ -163,7 +163,7 @@ def test_a_file_read_with_the_wrong_separator_is_refused():
 
 
 def test_unusable_tables_are_refused(monkeypatch):
-    monkeypatch.setattr(schemas, "LEVEL_LIMIT", 2)
+    monkeypatch.setattr(features, "LEVEL_LIMIT", 2)
     with pytest.raises(ValueError, match="'x' has 3 levels"):
         learn(as_table(SIZES))
     with pytest.raises(ValueError, match="unique"):
@@ -230,7 +230,9 @@ def test_columns_are_matched_by_name(model):
 
 def test_a_prediction_is_never_nan(model):
     rows = pd.DataFrame({"size": [np.inf, None], "colour": "mauve", "day": None, "flag": pd.NA})
-    assert np.isfinite(model.predict_interval(rows)).all()
+    with pytest.warns(UserWarning, match="'colour' in 2 of 2 rows") as said:
+        assert np.isfinite(model.predict_interval(rows)).all()
+    assert said[0].filename == __file__
 
 
 def test_a_dropped_row_leaves_no_trace_of_its_level(model):
