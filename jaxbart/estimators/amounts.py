@@ -14,7 +14,7 @@ PARTS = re.compile(r"(\D*?)([.,]?\d(?:[\d\s.,:/'\u2019-]*\d)?)(\D*[23]?)")
 UNIT = re.compile(r"[^\W\d]*[°/\u2044]?[^\W\d]*[23]?\.?")
 FRACTION = re.compile(r"\d*[.,]\d+")
 FOREIGN_DATE = re.compile(r"\d\d?[.\s-]+(de )?[^\W\d]{3,10}[.\s-]+(de )?(19|20)\d\d|\d{4}年.*")
-SIGNS = "+-()<>~≤≥%.,'\u2019 "
+SIGNS = "+-()<>~≤≥%.,'\"\u2019 "
 CURRENCIES = {
     *("usd", "eur", "gbp", "jpy", "cny", "rmb", "inr", "chf", "cad", "aud", "nzd", "hkd", "sgd"),
     *("sek", "nok", "dkk", "pln", "czk", "huf", "rub", "brl", "mxn", "zar", "krw", "idr", "aed"),

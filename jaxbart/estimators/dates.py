@@ -7,7 +7,7 @@ from itertools import groupby
 from dateutil import parser
 
 ORDERS = "day first", "month first"
-# Digits with another year, and no month's name, are likelier a code than a date.
+# With another year, text is likelier a code than a date, unless it has a day and a month's name.
 LIKELY_YEARS = {*range(1600, 2300), 9999}
 NAMES = parser.parserinfo()
 
@@ -26,12 +26,11 @@ def read_date(text: str) -> Readings | None:
     dateutil fills in whatever is absent, and swaps the day and month as it likes. So its result
     is only taken where the text bears it out.
     """
-    if text[4:5] == "-":
+    if text[4:5] == "-" or text[8:9] == "T":
         with suppress(ValueError):
             return (to_seconds(datetime.fromisoformat(text)),) * 2
     digits, has_month_name = _scan(text)
-    years = [place for place, run in enumerate(digits) if len(run) == 4]
-    if not years:
+    if all(len(run) != 4 for run in digits):
         return None
     try:
         # dateutil takes "UTC+2" for two hours behind UTC, as POSIX does and people do not.
@@ -41,13 +40,13 @@ def read_date(text: str) -> Readings | None:
         seconds = to_seconds(moment)
     except (ValueError, ArithmeticError):
         return None
-    place, numbers = years[0], list(map(int, digits))
-    if moment.year != numbers[place]:
+    if (year := f"{moment.year:04}") not in digits or moment.year == 1:
+        return None
+    place, numbers = digits.index(year), list(map(int, digits))
+    if moment.year not in LIKELY_YEARS and not (has_month_name and len(digits) > 1):
         return None
     if has_month_name:
         return seconds, seconds
-    if moment.year not in LIKELY_YEARS:
-        return None
     if len(digits) == 2:
         is_month = len(text) == 7 and numbers[1 - place] == moment.month and {*text} & {*"-/"}
         return (seconds, seconds) if is_month else None

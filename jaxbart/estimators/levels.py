@@ -22,7 +22,7 @@ def sort_levels(names: Iterable[str]) -> list[str]:
 
 def warn_of_case(subject: str, names: Sequence[str]) -> None:
     """Name the levels that differ only by letter case, which is often a slip in typing."""
-    twins = [places for places in _group(names, str.casefold).values() if len(places) > 1]
+    twins = [places for places in group_names(names, str.casefold).values() if len(places) > 1]
     if twins:
         listed = list_some(" and ".join(repr(names[i]) for i in places) for places in twins)
         warn(
@@ -47,7 +47,7 @@ def match_levels(subject: str, names: Sequence[str], cells: Sequence[Any]) -> np
         if is_text and name in exact:
             places[number] = exact[name]
             continue
-        loose = loose or _group(names, _loose_key)
+        loose = loose or group_names(names, _loose_key)
         found = loose.get(_loose_key(name), [])
         if len(found) > 1 and not is_text:
             raise ValueError(
@@ -63,7 +63,8 @@ def _loose_key(name: str) -> Any:
     return name.casefold() if number is None else number
 
 
-def _group(names: Sequence[str], key: Callable[[str], Any]) -> dict[Any, list[int]]:
+def group_names(names: Sequence[str], key: Callable[[str], Any]) -> dict[Any, list[int]]:
+    """List the places of the names with each `key`."""
     places = defaultdict(list)
     for place, name in enumerate(names):
         places[key(name)].append(place)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxbart.estimators.amounts import share_of_amounts
 from jaxbart.estimators.cells import measure, plain_text
-from jaxbart.estimators.dates import ORDERS, read_date
+from jaxbart.estimators.dates import ORDERS, looks_like_date, read_date
 
 FEW_LEVELS = 10  # Up to this many numeric labels beside a word, as in 1, 2, "3+", are a category.
 JUDGED_CELLS = 300  # This many evenly spaced values show whether a column holds amounts.
@@ -38,7 +38,7 @@ def measure_all(
         if not found and (seconds := read_date(plain_text(cell))):
             found = "date", seconds
         if not found or found[0] != (kind := kind or found[0]):
-            raise UnreadableError(f"{cell!r:.80} cannot be read as a {kind or 'number or date'}")
+            raise UnreadableError(_explain(cell, kind))
         readings[place] = found[1]
     if kind != "date" or np.array_equal(*readings.T):
         return Measures(kind or "empty", readings[:, 0])
@@ -53,6 +53,13 @@ def measure_all(
         raise UnreadableError(f"{cell!r} may have the day or the month first")
     order = date_order if date_order in orders else orders[0]
     return Measures(kind, readings[:, ORDERS.index(order)], order)
+
+
+def _explain(cell: Any, kind: str | None) -> str:
+    text = plain_text(cell)
+    if kind in (None, "date") and {*text} & {*"/-"} and looks_like_date(text):
+        return f"{cell!r} is no date with a year of four digits and an unambiguous time zone"
+    return f"{cell!r:.80} cannot be read as a {kind or 'number or date'}"
 
 
 def measure_unless_labels(name: str, cells: Sequence[Any]) -> Measures | None:

@@ -10,10 +10,11 @@ import numpy as np
 from jaxbart.estimators.cells import level_name
 from jaxbart.estimators.columns import Labels, Numbers, Rows, as_labels
 from jaxbart.estimators.features import Feature
+from jaxbart.estimators.footers import warn_of_footer
 from jaxbart.estimators.levels import warn_of_case
 from jaxbart.estimators.measures import FEW_LEVELS
 from jaxbart.estimators.messages import list_some, warn
-from jaxbart.estimators.tables import Table
+from jaxbart.estimators.tables import Table, match_names
 from jaxbart.hosts import ALONE, Hosts
 
 
@@ -65,11 +66,12 @@ class Schema:
                 f"Every row has its own label in the columns {names[:20]}, so there is nothing to "
                 "learn from. If X came from a file, check the separator that it was read with."
             )
-        described = (
+        described = tuple(
             feature if j in groups else feature.describing(matrix[:, j], hosts)
             for j, feature in enumerate(features)
         )
-        return cls(tuple(described), table.names is not None), matrix
+        warn_of_footer(described, matrix)
+        return cls(described, table.names is not None), matrix
 
     def to_matrix(self, table: Table, owner: str) -> np.ndarray:
         """Give the float64 matrix of new rows, for the estimator class named `owner`."""
@@ -132,9 +134,10 @@ class Schema:
         """Match columns by name; only where one side has no names does position count."""
         names = self.names
         if self.is_named and table.names is not None:
-            positions = {str(name): position for position, name in enumerate(table.names)}
+            given = list(map(str, table.names))
+            positions = match_names(names, given)
             if absent := [name for name in names if name not in positions]:
-                unused = sorted(positions.keys() - set(names))
+                unused = sorted(set(given) - {given[j] for j in positions.values()})
                 raise ValueError(
                     f"X lacks the columns {absent[:20]}, which the model was fitted on. "
                     f"Its other columns are {unused[:20]}."

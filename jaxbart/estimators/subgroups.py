@@ -12,8 +12,6 @@ from jaxbart.estimators.tables import Table
 
 def read_subgroups(table: Table, by: Any) -> tuple[list[Any], np.ndarray]:
     """Give the labels in their order, with None last, and each row's position among them."""
-    if by is None:
-        raise ValueError("by must be a column of X, or a label for each of its rows; got None.")
     column = table.column(table.position("by", by)) if np.isscalar(by) else table.argument("by", by)
     labels = as_labels("by", column)
     cells, places = labels.present()

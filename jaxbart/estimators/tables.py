@@ -10,6 +10,7 @@ import numpy as np
 from narwhals.dependencies import get_pyarrow, is_pandas_dataframe, is_pandas_series
 from sklearn.utils.validation import check_array, column_or_1d
 
+from jaxbart.estimators.cells import measure, plain_text
 from jaxbart.estimators.columns import (
     Column,
     as_array,
@@ -18,6 +19,7 @@ from jaxbart.estimators.columns import (
     read_series,
     read_vector,
 )
+from jaxbart.estimators.levels import group_names
 from jaxbart.estimators.limits import check_table_size
 
 
@@ -44,7 +46,8 @@ class Table:
         series = as_series(values)
         if series is None:
             values = as_array(values)
-            values = values if values.ndim else np.broadcast_to(values, self.num_rows)
+            if not values.ndim and (values.dtype != object or measure(values.item())):
+                values = np.broadcast_to(values, self.num_rows)
         elif is_pandas_series(values) or is_pandas_dataframe(values):
             self._check_index(name, values.index)
         shape = getattr(values, "shape", (len(values),))
@@ -79,10 +82,28 @@ def _is_reordered(index: Any, other: Any) -> bool:
     return index.isin(other).all() and other.isin(index).all() and list(index) != list(other)
 
 
+def match_names(wanted: list[str], given: list[str]) -> dict[str, int]:
+    """Give the positions of the `wanted` names that are among the `given` ones.
+
+    A name may differ in letter case and surrounding spaces, if no other on either side is like it.
+    """
+    exact = {name: position for position, name in enumerate(given)}
+    found = {name: exact[name] for name in wanted if name in exact}
+    if len(found) < len(wanted):
+        ours, theirs = (
+            group_names(names, lambda name: plain_text(name).casefold())
+            for names in (wanted, given)
+        )
+        for key in ours.keys() & theirs.keys():
+            if len(ours[key]) == len(theirs[key]) == 1:
+                found[wanted[ours[key][0]]] = theirs[key][0]
+    return found
+
+
 def find_column(setting: str, column: Any, names: list[str], count: int) -> int:
     """Find a column among `count` by its name, or if there is none, its position."""
-    if str(column) in names:
-        return names.index(str(column))
+    if column is not None and (found := match_names([str(column)], names)):
+        return found[str(column)]
     if isinstance(column, Integral) and -count <= int(column) < count:
         return int(column) % count
     held = f"the columns {names[:20]}" if names else f"{count} unnamed columns"

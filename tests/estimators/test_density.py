@@ -1,10 +1,15 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
-from jaxbart import BARTDensity
+from jaxbart import BARTDensity, load
+from jaxbart.estimators.domain import Domain
 from jaxbart.estimators.quadrature import Proposal
+from jaxbart.estimators.tails import Tails
+from tests.estimators.test_scikit_learn import SMALL
 from tests.monte_carlo import assert_mean
 
 
@@ -117,3 +122,30 @@ def test_random_nodes_integrate_without_bias(seed):
 
     found = [[weights.sum(), weights @ np.all(cells < 12, axis=1)] for cells, weights in nodes]
     assert_mean(found, [1, volumes[:, :12].sum(axis=1).prod()])
+
+
+def test_held_out_rows_have_a_proper_density_past_an_open_end(tmp_path):
+    X = np.random.default_rng(0).lognormal(size=(200, 1))
+    BARTDensity(bounds=[(0, None)], num_nodes=2000, **SMALL).fit(X).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    start = model._fitted.tails.starts[0, 1]
+    edges = np.unique([0, *model.split_net_.cutpoints[0], *start * np.geomspace(1, 1e4, 5000)])
+
+    masses = np.exp(model.score_samples((edges[1:, None] + edges[:-1, None]) / 2)) * np.diff(edges)
+
+    assert masses.sum() == pytest.approx(1, abs=1e-5)
+    assert np.isfinite(model.score_samples([[1e3], [1e300], [-1]])).tolist() == [True, True, False]
+
+
+def test_samples_follow_the_tails():
+    domain = Domain(np.array([[-1.0, 0, 4, 5]]), np.zeros(1))
+    tails = Tails.create(domain, np.ones((1, 2)))
+    samples = tails.unfold(np.linspace(-1, 5, 600_001)[1:-1, None])
+    edges = np.array([-9, -3, -0.75, 4.75, 6, 20])
+
+    def density(x):
+        points, logs = tails.fold(np.array([[x]]))
+        return np.exp(logs + domain.log_flat_density(points))[0]
+
+    masses = [integrate.quad(density, *ends)[0] for ends in pairwise(edges)]
+    np.testing.assert_allclose(np.histogram(samples, edges)[0] / len(samples), masses, atol=1e-5)

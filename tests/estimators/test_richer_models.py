@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn import config_context
 from sklearn.base import clone
+from sklearn.metrics import r2_score
+from sklearn.pipeline import make_pipeline
 
 from jaxbart import BARTCausal, BARTCounts, BARTHeteroscedastic, BARTMixed, load
 
@@ -100,6 +103,20 @@ def test_a_model_reports_saves_and_goes_on(name, tmp_path):
     resumed.save(tmp_path / "model")
     np.testing.assert_array_equal(draws(load(tmp_path / "model"), name), draws(model, name))
     np.testing.assert_array_equal(resumed.log_likelihood(X, y, **by_row), pointwise)
+
+
+@pytest.mark.parametrize("name", ["negbin", "causal", "binary"])
+def test_a_search_passes_score_what_fit_took(name):
+    model, (y, _, by_row) = fitted(name), NEW_DATA[name]
+    expected = r2_score(y == "yes" if name == "binary" else y, model.predict(NEW, **by_row))
+    with config_context(enable_metadata_routing=True):
+        assert make_pipeline(model).score(NEW, y, **by_row) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
+        model.score(NEW, y)
+
+
+def test_an_effect_on_labels_names_the_one_whose_chance_it_is():
+    assert "chance of yes" in repr(fitted("binary").average_effect(NEW))
 
 
 def test_groups_known_and_new_are_covered():

@@ -1,4 +1,7 @@
+import numpy as np
 import pytest
+from sklearn import config_context
+from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from jaxbart import BARTClassifier, BARTDensity, BARTRegressor
@@ -19,3 +22,12 @@ EXPECTED_FAILURES = {
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+def test_a_search_passes_the_offset_to_fit_and_score():
+    rng = np.random.default_rng(0)
+    X, offset = rng.random((60, 3)), rng.normal(0, 10, 60)
+    with config_context(enable_metadata_routing=True):
+        by_row = {"offset": offset}
+        scores = cross_val_score(BARTRegressor(**SMALL), X, offset + X[:, 0], cv=2, params=by_row)
+    assert scores.min() > 0.99
