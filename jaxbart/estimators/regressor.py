@@ -64,7 +64,8 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
         With 1, the model is Bayesian CART.
     k : float, optional
         The prior standard deviation of `f` is the range of `y` over `2 k`. By default `k` is
-        sampled. `k=2, sparse=False, cutpoints="grid"` is the prior of the 2010 paper.
+        sampled. `k=2, sparse=False, cutpoints="grid"` is the prior of the 2010 paper, which also
+        takes the midrange of `y` for `offset`.
     leaves : {{"gaussian", "laplace", "truncated"}}
         The prior of a leaf. The last is a normal, cut off at plus and minus `leaf_bound`.
     leaf_bound : float, optional
