@@ -13,8 +13,8 @@ from jaxbart import explain, plots
 from jaxbart.chains.driver import Schedule
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["programs", "hosts", "convergence", "forest", "models", "chains", "adapters"]
-LAYERS += ["estimators", "explain", "plots"]
+LAYERS = ["limits", "messages", "programs", "hosts", "convergence", "forest", "models", "chains"]
+LAYERS += ["adapters", "tables", "estimators", "explain", "plots"]
 
 
 def run_python(folder, *arguments):

@@ -20,19 +20,19 @@ from jaxbart.chains.padding import pad_columns
 from jaxbart.chains.placement import Placement, find_device, name_device
 from jaxbart.estimators import export, files
 from jaxbart.estimators.diagnostics import Diagnostics, diagnose
-from jaxbart.estimators.inputs import check_seed
 from jaxbart.estimators.jobs import Job, digest, make_key
-from jaxbart.estimators.limits import check_stored_trees, check_traces
 from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.recording import STARTS, Draw, Encoder
 from jaxbart.estimators.runs import SCALARS, Checkpoint, Run
-from jaxbart.estimators.schema import Reading, Schema
-from jaxbart.estimators.tables import read_table
 from jaxbart.forest.arguments import check_choice, check_count, check_number
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import DEFAULT_MAX_DEPTH, ForestPrior
 from jaxbart.forest.splitnet import SplitNet
 from jaxbart.forest.sweep import sample_prior
+from jaxbart.limits import check_stored_trees, check_traces
+from jaxbart.tables.inputs import check_seed
+from jaxbart.tables.schema import Reading, Schema
+from jaxbart.tables.table import read_table
 
 Fitted = TypeVar("Fitted", bound=Posterior)
 # From `(draw, forest, row)` sums and the numbers of their rows, to `(draw, row)` losses.

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, special
 
-from jaxbart.estimators.schema import Schema
 from jaxbart.forest.arguments import check_number
 from jaxbart.hosts import ALONE, Hosts
 from jaxbart.models.regression import LEAST_SIGMA, NoisePrior
+from jaxbart.tables.schema import Schema
 
 BLOCK_VALUES = 2**21  # Entries of X that the linear fit copies at a time.
 LINEAR_FIT_LIMIT = 5000  # Columns; the fit's cost grows with their cube.

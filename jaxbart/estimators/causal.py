@@ -26,20 +26,20 @@ from jaxbart.estimators.causal_inputs import (
 )
 from jaxbart.estimators.causal_posterior import CausalPosterior, Subjects, code, with_propensity
 from jaxbart.estimators.classifier import PROBIT_REACH
-from jaxbart.estimators.inputs import check_outcome
 from jaxbart.estimators.jobs import Job
-from jaxbart.estimators.limits import check_memory, check_stored_trees
 from jaxbart.estimators.posterior import central_quantiles
 from jaxbart.estimators.propensity import SCHEDULE, Propensity
-from jaxbart.estimators.schema import Schema
-from jaxbart.estimators.subgroups import read_subgroups
-from jaxbart.estimators.tables import read_table
-from jaxbart.estimators.weights import check_weights
 from jaxbart.forest.arguments import check_choice, check_count, check_number
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.splitnet import SplitNet, place_cutpoints
+from jaxbart.limits import check_memory, check_stored_trees
 from jaxbart.models.causal import CAUSAL, Causal
 from jaxbart.models.regression import Regression
+from jaxbart.tables.inputs import check_outcome
+from jaxbart.tables.schema import Schema
+from jaxbart.tables.subgroups import read_subgroups
+from jaxbart.tables.table import read_table
+from jaxbart.tables.weights import check_weights
 
 USUAL_EFFECT_SCALE = 0.25  # In standard deviations of the outcome, or on the probit scale.
 

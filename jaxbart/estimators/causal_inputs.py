@@ -7,14 +7,14 @@ import numpy as np
 from scipy import special
 
 from jaxbart.estimators.calibration import Units
-from jaxbart.estimators.cells import measure
-from jaxbart.estimators.columns import Column, Labels
-from jaxbart.estimators.inputs import ROUTING, check_vector, read_outcome, to_numbers
-from jaxbart.estimators.labels import check_labels, find_classes, number_labels
-from jaxbart.estimators.messages import list_some, refuse_rows
-from jaxbart.estimators.schema import Schema
-from jaxbart.estimators.tables import Table
+from jaxbart.messages import list_some, refuse_rows
 from jaxbart.models.regression import LEAST_SIGMA
+from jaxbart.tables.cells import measure
+from jaxbart.tables.columns import Column, Labels
+from jaxbart.tables.inputs import ROUTING, check_vector, read_outcome, to_numbers
+from jaxbart.tables.labels import check_labels, find_classes, number_labels
+from jaxbart.tables.schema import Schema
+from jaxbart.tables.table import Table
 
 
 def check_treatment(treatment: Any, table: Table) -> np.ndarray:

@@ -14,10 +14,10 @@ from scipy import special
 
 from jaxbart.chains.prediction import Predictor
 from jaxbart.estimators.posterior import Posterior, Score, central_quantiles
-from jaxbart.estimators.weights import REPEATS, Weighting
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.tails import log_below
 from jaxbart.programs import compiled
+from jaxbart.tables.weights import REPEATS, Weighting
 
 
 def _scores(sums: Array, offsets: Array) -> Array:

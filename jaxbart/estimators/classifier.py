@@ -11,21 +11,21 @@ from sklearn.base import ClassifierMixin
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator, Loss
 from jaxbart.estimators.calibration import class_level_scores
 from jaxbart.estimators.class_posterior import ClassPosterior
-from jaxbart.estimators.inputs import read_outcome
 from jaxbart.estimators.jobs import Job
-from jaxbart.estimators.labels import check_labels, find_classes, number_labels
-from jaxbart.estimators.limits import check_table_size
-from jaxbart.estimators.messages import refuse_rows, warn
 from jaxbart.estimators.pooling import pool_rows
-from jaxbart.estimators.schema import Schema
-from jaxbart.estimators.tables import Table, read_table
-from jaxbart.estimators.weights import Weighting, check_weights, rows_with_weight, weigh
 from jaxbart.forest.arguments import check_choice, check_number
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.splitnet import SplitNet
 from jaxbart.hosts import Hosts
+from jaxbart.limits import check_table_size
+from jaxbart.messages import refuse_rows, warn
 from jaxbart.models import classification as models
+from jaxbart.tables.inputs import read_outcome
+from jaxbart.tables.labels import check_labels, find_classes, number_labels
+from jaxbart.tables.schema import Schema
+from jaxbart.tables.table import Table, read_table
+from jaxbart.tables.weights import Weighting, check_weights, rows_with_weight, weigh
 
 PROBIT_REACH = 3.0
 LOGIT_REACH = 5.0  # Log odds are about 1.7 times the probit.

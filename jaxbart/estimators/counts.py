@@ -13,15 +13,15 @@ from sklearn.utils import Tags
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
 from jaxbart.estimators.calibration import study_features
 from jaxbart.estimators.count_posterior import CountPosterior
-from jaxbart.estimators.inputs import check_by_row, check_outcome, check_seed
-from jaxbart.estimators.messages import refuse_rows
-from jaxbart.estimators.schema import Schema
-from jaxbart.estimators.tables import Table, read_table
-from jaxbart.estimators.weights import check_weights
 from jaxbart.forest.arguments import check_choice, check_number
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.splitnet import SplitNet
+from jaxbart.messages import refuse_rows
 from jaxbart.models.counts import NEGATIVE_BINOMIAL, POISSON, Counts
+from jaxbart.tables.inputs import check_by_row, check_outcome, check_seed
+from jaxbart.tables.schema import Schema
+from jaxbart.tables.table import Table, read_table
+from jaxbart.tables.weights import check_weights
 
 COUNT_LIMIT = 10**9
 DISPERSION_PRIOR = 2.0, 3.0  # The mean and standard deviation of its log.

@@ -12,17 +12,17 @@ from jaxbart.chains.prediction import Predictor
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
 from jaxbart.estimators.density_posterior import DensityPosterior
 from jaxbart.estimators.domain import Domain, cut_box, find_bounds
-from jaxbart.estimators.inputs import check_seed
 from jaxbart.estimators.integration import Integrator
-from jaxbart.estimators.limits import DENSITY_FEATURE_LIMIT, ROW_LIMIT, check_table_size
 from jaxbart.estimators.quadrature import Proposal, count_cells
-from jaxbart.estimators.schema import Schema
-from jaxbart.estimators.tables import read_table
 from jaxbart.estimators.tails import Tails
-from jaxbart.estimators.weights import Weighting, rows_with_weight, weigh
 from jaxbart.forest.arguments import check_count, check_number
 from jaxbart.forest.splitnet import NUM_CUTS, SplitNet
+from jaxbart.limits import DENSITY_FEATURE_LIMIT, ROW_LIMIT, check_table_size
 from jaxbart.models import density
+from jaxbart.tables.inputs import check_seed
+from jaxbart.tables.schema import Schema
+from jaxbart.tables.table import read_table
+from jaxbart.tables.weights import Weighting, rows_with_weight, weigh
 
 REACH = 5.0
 NODES_PER_ROW, LEAST_NODES = 10, 2**14

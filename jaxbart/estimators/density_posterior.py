@@ -12,7 +12,7 @@ from jaxbart.estimators.integration import Integrator
 from jaxbart.estimators.posterior import Posterior, central_quantiles
 from jaxbart.estimators.quadrature import Proposal
 from jaxbart.estimators.tails import Tails
-from jaxbart.estimators.weights import REPEATS, Weighting
+from jaxbart.tables.weights import REPEATS, Weighting
 
 LEAST_CANDIDATES = 2**16  # Nodes that samples are chosen from, where cells are too many to list.
 CANDIDATES_PER_SAMPLE = 10

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.features import Feature
-from jaxbart.estimators.measures import UnreadableError, measure_all
-from jaxbart.estimators.messages import refuse_rows
-from jaxbart.estimators.schema import Schema
 from jaxbart.forest.splitnet import SplitNet, place_cutpoints
+from jaxbart.messages import refuse_rows
+from jaxbart.tables.features import Feature
+from jaxbart.tables.measures import UnreadableError, measure_all
+from jaxbart.tables.schema import Schema
 
 MARGIN = 0.25  # A box from the data passes them by this share of their range on each side.
 

@@ -15,12 +15,12 @@ from typing import Any, TypeVar, get_args, get_origin
 import numpy as np
 
 from jaxbart.chains.draws import ForestDraws
-from jaxbart.estimators.cells import measure
-from jaxbart.estimators.features import Feature
 from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.runs import Checkpoint, Run
-from jaxbart.estimators.schema import Schema
 from jaxbart.forest.splitnet import FeatureNet, SplitNet
+from jaxbart.tables.cells import measure
+from jaxbart.tables.features import Feature
+from jaxbart.tables.schema import Schema
 
 FORMAT, VERSION = "jaxbart", 1
 # A file from elsewhere must not choose what a later fit runs, where it runs or where it writes.

@@ -18,15 +18,15 @@ from jaxbart.chains.driver import Chains, Schedule
 from jaxbart.chains.placement import Placement
 from jaxbart.chains.snapshots import Snapshot
 from jaxbart.estimators import files
-from jaxbart.estimators.inputs import check_seed
 from jaxbart.estimators.recording import STARTS, Data, Encoder, make_sampler
 from jaxbart.estimators.runs import MISLEADING_ERROR, Checkpoint, Run
-from jaxbart.estimators.schema import Schema
 from jaxbart.estimators.stages import Stages
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.splitnet import SplitNet
 from jaxbart.hosts import Hosts
 from jaxbart.models.gibbs import Gibbs
+from jaxbart.tables.inputs import check_seed
+from jaxbart.tables.schema import Schema
 
 # Settings that may change when a run goes on, and those that only a fork may change besides.
 FREE = {

@@ -9,17 +9,17 @@ import jax
 import numpy as np
 
 from jaxbart.estimators.calibration import within_groups
-from jaxbart.estimators.cells import level_name
-from jaxbart.estimators.columns import Labels
 from jaxbart.estimators.jobs import Job
-from jaxbart.estimators.limits import check_memory
 from jaxbart.estimators.mixed_posterior import MixedPosterior, Terms
 from jaxbart.estimators.regression_posterior import RegressionPosterior, Rows
 from jaxbart.estimators.regressor import BARTRegressor, Problem
-from jaxbart.estimators.tables import Table, read_table
 from jaxbart.forest.arguments import check_count
+from jaxbart.limits import check_memory
 from jaxbart.models.mixed import FREEDOM, MIXED, Mixed
 from jaxbart.models.regression import LEAST_SIGMA
+from jaxbart.tables.cells import level_name
+from jaxbart.tables.columns import Labels
+from jaxbart.tables.table import Table, read_table
 
 SLOPE_LIMIT = 8
 MOST_REACH = 5  # The range behind the prior on f, at most, in ranges of y within groups.

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxbart.estimators.messages import refuse_rows
 from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.regression_posterior import RegressionPosterior, Rows
-from jaxbart.estimators.schema import Schema
 from jaxbart.forest.bins import Bins
+from jaxbart.messages import refuse_rows
+from jaxbart.tables.schema import Schema
 
 
 @dataclass(frozen=True)

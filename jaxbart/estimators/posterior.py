@@ -15,12 +15,12 @@ from jax.tree_util import Partial
 from jaxbart.chains.boxes import Boxes
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.prediction import Predictor
-from jaxbart.estimators.limits import check_memory
 from jaxbart.estimators.runs import Run
-from jaxbart.estimators.schema import Schema
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.recorded import RecordedForests
 from jaxbart.forest.splitnet import SplitNet
+from jaxbart.limits import check_memory
+from jaxbart.tables.schema import Schema
 
 
 class Score(NamedTuple):

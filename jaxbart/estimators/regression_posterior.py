@@ -10,8 +10,8 @@ from scipy import stats
 
 from jaxbart.chains.quantiles import central_interval
 from jaxbart.estimators.posterior import Posterior, Score, affine, central_quantiles
-from jaxbart.estimators.weights import PRECISIONS, Weighting
 from jaxbart.forest.bins import Bins
+from jaxbart.tables.weights import PRECISIONS, Weighting
 
 
 class Rows(NamedTuple):

@@ -18,18 +18,18 @@ from jaxbart.estimators.calibration import (
     sample_noise_prior,
     study_features,
 )
-from jaxbart.estimators.inputs import check_by_row, check_outcome, check_seed, check_vector
 from jaxbart.estimators.jobs import Job
 from jaxbart.estimators.recording import Encoder
 from jaxbart.estimators.regression_posterior import RegressionPosterior, Rows
-from jaxbart.estimators.schema import Schema
-from jaxbart.estimators.tables import Table, read_table
-from jaxbart.estimators.weights import Weighting, check_weights, rows_with_weight, weigh
 from jaxbart.forest.arguments import check_choice, check_number
 from jaxbart.forest.prior import ADDITIVE_LEAVES, ForestPrior
 from jaxbart.forest.splitnet import SplitNet
 from jaxbart.models import regression
 from jaxbart.models.gibbs import Gibbs
+from jaxbart.tables.inputs import check_by_row, check_outcome, check_seed, check_vector
+from jaxbart.tables.schema import Schema
+from jaxbart.tables.table import Table, read_table
+from jaxbart.tables.weights import Weighting, check_weights, rows_with_weight, weigh
 
 HOT_GUESSES = 4  # Warm-up cools from the sd of y, or from this many guesses at sigma.
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from jaxbart.chains.boxes import Batch, Terms, unpack
-from jaxbart.estimators.columns import read_vector
-from jaxbart.estimators.features import Feature
 from jaxbart.explain.results import Curves
 from jaxbart.explain.subject import Subject
 from jaxbart.forest.arguments import check_count
 from jaxbart.forest.bins import Bins
+from jaxbart.tables.columns import read_vector
+from jaxbart.tables.features import Feature
 
 GRID_SIZE = 25
 GRID_LIMIT = 10**4

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from jaxbart.chains.boxes import Batch, Boxes, Terms, whole_boxes
-from jaxbart.estimators.inputs import check_seed
 from jaxbart.explain.results import Scores
 from jaxbart.explain.subject import Subject, posterior_of
 from jaxbart.forest.arguments import check_count
 from jaxbart.forest.bins import Bins
+from jaxbart.tables.inputs import check_seed
 
 PERMUTED_ROWS = 2**11  # At a time, which bounds the draws that are held.
 

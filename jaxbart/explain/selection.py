@@ -12,11 +12,11 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import shuffle
 
-from jaxbart.estimators.inputs import check_seed
-from jaxbart.estimators.tables import read_table
 from jaxbart.explain.results import Selection
 from jaxbart.explain.shapley import shapley_values
 from jaxbart.forest.arguments import check_number
+from jaxbart.tables.inputs import check_seed
+from jaxbart.tables.table import read_table
 
 # A small, short fit. Any fixed recipe makes a valid test.
 PROBE: dict[str, Any] = {"num_trees": 20, "num_effect_trees": 20, "sparse": False, "k": 2.0}

@@ -9,10 +9,10 @@ from scipy import sparse
 
 from jaxbart.chains.boxes import Boxes
 from jaxbart.estimators.base import ForestEstimator
-from jaxbart.estimators.limits import check_memory
 from jaxbart.estimators.posterior import Posterior, Score
-from jaxbart.estimators.tables import find_column
 from jaxbart.forest.arguments import check_choice
+from jaxbart.limits import check_memory
+from jaxbart.tables.table import find_column
 
 
 def posterior_of(model: Any) -> Posterior:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.features import Feature
 from jaxbart.explain.subject import posterior_of
 from jaxbart.forest.arguments import check_count
+from jaxbart.tables.features import Feature
 
 
 @dataclass(frozen=True)

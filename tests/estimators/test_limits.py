@@ -3,8 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from jaxbart import BARTRegressor, load
-from jaxbart.estimators import limits
+from jaxbart import BARTRegressor, limits, load
 from tests.estimators.test_files import ROWS, SAVED
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from jaxbart import BARTClassifier, BARTRegressor, load
-from jaxbart.estimators.weights import Weighting
+from jaxbart.tables.weights import Weighting
 from tests.estimators.test_scikit_learn import SMALL
 from tests.monte_carlo import assert_mean
 

@@ -8,11 +8,11 @@ import pytest
 
 from jaxbart import BARTCausal, BARTClassifier, BARTCounts, BARTDensity, BARTMixed, BARTRegressor
 from jaxbart.estimators.causal_inputs import Outcome
-from jaxbart.estimators.inputs import check_vector
-from jaxbart.estimators.labels import check_labels, find_classes, number_labels
-from jaxbart.estimators.schema import Schema
-from jaxbart.estimators.subgroups import read_subgroups
-from jaxbart.estimators.tables import read_table
+from jaxbart.tables.inputs import check_vector
+from jaxbart.tables.labels import check_labels, find_classes, number_labels
+from jaxbart.tables.schema import Schema
+from jaxbart.tables.subgroups import read_subgroups
+from jaxbart.tables.table import read_table
 
 X = pd.DataFrame({"x": [1.0, 2, 4, 3]})
 LIBRARIES = [

@@ -8,9 +8,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from jaxbart.estimators import features
-from jaxbart.estimators.schema import Schema
-from jaxbart.estimators.tables import read_table
+from jaxbart.tables import features
+from jaxbart.tables.schema import Schema
+from jaxbart.tables.table import read_table
 
 NAN, DAY = np.nan, 86400
 DAYS = [date(1970, 1, 3), None, date(1969, 12, 31)]

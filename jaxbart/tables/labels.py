@@ -3,11 +3,11 @@
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
-from jaxbart.estimators.cells import level_name, plain_text
-from jaxbart.estimators.columns import Column, Labels, Numbers
-from jaxbart.estimators.levels import match_levels, sort_levels, warn_of_case
-from jaxbart.estimators.messages import refuse_rows
 from jaxbart.hosts import ALONE, Hosts
+from jaxbart.messages import refuse_rows
+from jaxbart.tables.cells import level_name, plain_text
+from jaxbart.tables.columns import Column, Labels, Numbers
+from jaxbart.tables.levels import match_levels, sort_levels, warn_of_case
 
 
 def check_labels(y: Column) -> Labels:

@@ -10,8 +10,9 @@ import numpy as np
 from narwhals.dependencies import get_pyarrow, is_pandas_dataframe, is_pandas_series
 from sklearn.utils.validation import check_array, column_or_1d
 
-from jaxbart.estimators.cells import measure, plain_text
-from jaxbart.estimators.columns import (
+from jaxbart.limits import check_table_size
+from jaxbart.tables.cells import measure, plain_text
+from jaxbart.tables.columns import (
     Column,
     as_array,
     as_series,
@@ -19,8 +20,7 @@ from jaxbart.estimators.columns import (
     read_series,
     read_vector,
 )
-from jaxbart.estimators.levels import group_names
-from jaxbart.estimators.limits import check_table_size
+from jaxbart.tables.levels import group_names
 
 
 @dataclass(frozen=True)

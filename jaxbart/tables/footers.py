@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxbart.estimators.features import Feature
-from jaxbart.estimators.messages import list_some, warn
+from jaxbart.messages import list_some, warn
+from jaxbart.tables.features import Feature
 
 LEAST_ROWS = 10  # In a shorter table, chance could make a row look like a footer.
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.cells import level_name
-from jaxbart.estimators.columns import as_labels
-from jaxbart.estimators.levels import sort_levels, warn_of_case
-from jaxbart.estimators.tables import Table
+from jaxbart.tables.cells import level_name
+from jaxbart.tables.columns import as_labels
+from jaxbart.tables.levels import sort_levels, warn_of_case
+from jaxbart.tables.table import Table
 
 
 def read_subgroups(table: Table, by: Any) -> tuple[list[Any], np.ndarray]:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from jaxbart.estimators.cells import measure, plain_text
-from jaxbart.estimators.dates import looks_like_date
+from jaxbart.tables.cells import measure, plain_text
+from jaxbart.tables.dates import looks_like_date
 
 # What stands before the digits, the digits with their separators, and what follows.
 PARTS = re.compile(r"(\D*?)([.,]?\d(?:[\d\s.,:/'\u2019-]*\d)?)(\D*[23]?)")

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbart.estimators.amounts import share_of_amounts
-from jaxbart.estimators.cells import measure, plain_text
-from jaxbart.estimators.dates import ORDERS, looks_like_date, read_date
+from jaxbart.tables.amounts import share_of_amounts
+from jaxbart.tables.cells import measure, plain_text
+from jaxbart.tables.dates import ORDERS, looks_like_date, read_date
 
 FEW_LEVELS = 10  # Up to this many numeric labels beside a word, as in 1, 2, "3+", are a category.
 JUDGED_CELLS = 300  # This many evenly spaced values show whether a column holds amounts.

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.cells import is_blank, level_name, level_number
-from jaxbart.estimators.columns import Column, Labels, Numbers, as_labels
-from jaxbart.estimators.levels import UNSEEN, match_levels, sort_levels
-from jaxbart.estimators.limits import LEVEL_LIMIT
-from jaxbart.estimators.measures import UnreadableError, measure_all, measure_unless_labels
-from jaxbart.estimators.messages import list_some
-from jaxbart.estimators.novelty import Extent, are_too_many_unseen, share_of_lone_rows
 from jaxbart.hosts import Hosts
+from jaxbart.limits import LEVEL_LIMIT
+from jaxbart.messages import list_some
+from jaxbart.tables.cells import is_blank, level_name, level_number
+from jaxbart.tables.columns import Column, Labels, Numbers, as_labels
+from jaxbart.tables.levels import UNSEEN, match_levels, sort_levels
+from jaxbart.tables.measures import UnreadableError, measure_all, measure_unless_labels
+from jaxbart.tables.novelty import Extent, are_too_many_unseen, share_of_lone_rows
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import get_pandas, get_pyarrow
 
-from jaxbart.estimators.cells import is_blank, is_missing
+from jaxbart.tables.cells import is_blank, is_missing
 
 Rows = np.ndarray | slice
 ALL = slice(None)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.dates import to_seconds
+from jaxbart.tables.dates import to_seconds
 
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,4})?|[+-]?inf(inity)?|nan", re.I)
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}

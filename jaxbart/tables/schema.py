@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbart.estimators.cells import level_name
-from jaxbart.estimators.columns import Labels, Numbers, Rows, as_labels
-from jaxbart.estimators.features import Feature
-from jaxbart.estimators.footers import warn_of_footer
-from jaxbart.estimators.levels import warn_of_case
-from jaxbart.estimators.measures import FEW_LEVELS
-from jaxbart.estimators.messages import list_some, warn
-from jaxbart.estimators.tables import Table, match_names
 from jaxbart.hosts import ALONE, Hosts
+from jaxbart.messages import list_some, warn
+from jaxbart.tables.cells import level_name
+from jaxbart.tables.columns import Labels, Numbers, Rows, as_labels
+from jaxbart.tables.features import Feature
+from jaxbart.tables.footers import warn_of_footer
+from jaxbart.tables.levels import warn_of_case
+from jaxbart.tables.measures import FEW_LEVELS
+from jaxbart.tables.table import Table, match_names
 
 
 @dataclass(frozen=True)

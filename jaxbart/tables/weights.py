@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.columns import ALL, Rows
-from jaxbart.estimators.inputs import check_vector
-from jaxbart.estimators.limits import REPEAT_LIMIT
-from jaxbart.estimators.messages import refuse_rows, warn
-from jaxbart.estimators.tables import Table
 from jaxbart.forest.arguments import check_choice, check_number
 from jaxbart.hosts import ALONE, Hosts
+from jaxbart.limits import REPEAT_LIMIT
+from jaxbart.messages import refuse_rows, warn
+from jaxbart.tables.columns import ALL, Rows
+from jaxbart.tables.inputs import check_vector
+from jaxbart.tables.table import Table
 
 WEIGHT_TYPES = "auto", "precision", "repeats", "survey"
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.cells import is_blank, level_name, level_number
-from jaxbart.estimators.messages import list_some, warn
+from jaxbart.messages import list_some, warn
+from jaxbart.tables.cells import is_blank, level_name, level_number
 
 UNSEEN, MISSING = -1, -2
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.columns import Column, Numbers
-from jaxbart.estimators.measures import UnreadableError, measure_all
-from jaxbart.estimators.messages import refuse_rows
-from jaxbart.estimators.tables import Table
 from jaxbart.forest.arguments import check_count
+from jaxbart.messages import refuse_rows
+from jaxbart.tables.columns import Column, Numbers
+from jaxbart.tables.measures import UnreadableError, measure_all
+from jaxbart.tables.table import Table
 
 ROUTING = "A scikit-learn search passes it on after set_config(enable_metadata_routing=True)."
 
