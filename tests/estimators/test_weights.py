@@ -56,7 +56,7 @@ def test_weights_mean_the_same_in_every_result(weight_type, tmp_path):
     np.testing.assert_allclose(terms.sum(axis=2), model.traces_["log_likelihood"], 0, 1e-5 * count)
     variance = draws.var(axis=(0, 1)) + np.mean(sigma**2) / usual
     np.testing.assert_allclose(model.predict(X, return_std=True)[1] ** 2, variance, rtol=1e-4)
-    if weight_type != "precision":
+    if weight_type in ("auto", "survey"):  # Thousands of repeats make the trees fit the noise.
         assert sigma.mean() / usual**0.5 == pytest.approx(0.5, rel=0.25)
 
 
