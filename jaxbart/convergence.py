@@ -56,7 +56,10 @@ def ess_bulk(draws: ArrayLike) -> Array:
 
 
 def ess_tail(draws: ArrayLike) -> Array:
-    """Give the lower of the effective sample sizes of the 5% and 95% quantiles."""
+    """Give the lower of the effective sample sizes of the 5% and 95% quantiles.
+
+    ArviZ gives the same with `prob=(0.05, 0.95)`. From version 1, its default is another pair.
+    """
     return _by_element(("ess_tail",), _centre(draws, LEAST_DRAWS))[0]
 
 
@@ -68,8 +71,10 @@ def error_share(draws: ArrayLike) -> Array:
 def nested_rhat(draws: ArrayLike, num_groups: int) -> Array:
     """Compare groups of chains, each of which started from one state (Margossian et al. 2024).
 
-    The chains of a group are adjacent, and one draw per chain is enough. After convergence the
-    result is at most about `sqrt(1 + num_groups / chains)`, however short the chains are.
+    The chains of a group are adjacent, and one draw per chain is enough. With `m` chains in each
+    of `g` groups, converged chains of one draw give about `sqrt(1 + 1 / m)` on average, and longer
+    ones less. For a normal quantity, 95% of results are under `sqrt(1 + q / m)`, where `q` is
+    `scipy.stats.f.ppf(0.95, g - 1, g * (m - 1))`. That is 1.063 for 8 groups of 16.
     """
     draws = _centre(draws, 1)
     if num_groups < 2 or len(draws) % num_groups or draws.shape[0] * draws.shape[1] == num_groups:
@@ -120,27 +125,29 @@ def _centre(draws: Any, least_draws: int) -> Array:
 @partial(compiled, num_static=1)
 def _by_element(names: tuple[str, ...], draws: Array) -> list[Array]:
     num_chains, num_draws, *shape = draws.shape
-    half, size = num_draws // 2, math.prod(shape)
-    halves = jnp.concatenate([draws[:, :half], draws[:, -half:]]).reshape(
-        2 * num_chains, half, size
-    )
+    size = math.prod(shape)
 
-    def statistics(halves: Array) -> list[Array]:
-        summary, is_finite = _summary(halves), jnp.isfinite(halves).all()
+    def statistics(chains: Array) -> list[Array]:
+        summary, is_finite = _summary(chains), jnp.isfinite(chains).all()
         return [jnp.where(is_finite, getattr(summary, name), jnp.nan) for name in names]
 
     # Whole blocks only, since a remainder would compile everything a second time.
     block = math.ceil(size / math.ceil(draws.size / BLOCK_VALUES))
-    padded = jnp.pad(jnp.moveaxis(halves, 2, 0), [(0, -size % block), (0, 0), (0, 0)])
+    by_element = jnp.moveaxis(draws.reshape(num_chains, num_draws, size), 2, 0)
+    padded = jnp.pad(by_element, [(0, -size % block), (0, 0), (0, 0)])
     return [x[:size].reshape(shape) for x in lax.map(statistics, padded, batch_size=block)]
 
 
-def _summary(halves: Array) -> Summary:
-    """Summarise one quantity, from `(half chain, draw)`."""
+def _summary(chains: Array) -> Summary:
+    """Summarise one quantity, from `(chain, draw)`."""
+    half = chains.shape[1] // 2
+    halves = jnp.concatenate([chains[:, :half], chains[:, -half:]])
     count = halves.size
     ordered, scores = _rank(halves)
     folded_scores = _rank(jnp.abs(halves - (ordered[count // 2 - 1] + ordered[count // 2]) / 2))[1]
-    tails = [halves <= ordered[int(share * (count - 1))] for share in (TAIL, 1 - TAIL)]
+    if count < chains.size:  # An odd chain's middle draw is in no half, but counts in a quantile.
+        ordered = _rank(chains)[0]
+    tails = [halves <= ordered[int(share * (chains.size - 1))] for share in (TAIL, 1 - TAIL)]
     ess = jax.vmap(_ess)(jnp.stack(tails, dtype=jnp.float32))
     rhat = jnp.fmax(_plain_rhat(scores), _plain_rhat(folded_scores))
     return Summary(rhat, _ess(scores), ess.min(), lax.rsqrt(_ess(halves)))

@@ -24,7 +24,7 @@ def awkward_draws(num_chains, num_draws):
     return np.stack(columns, axis=2)
 
 
-@pytest.mark.parametrize("shape", [(4, 1000), (64, 70), (3, 400)], ids=str)
+@pytest.mark.parametrize("shape", [(4, 1000), (64, 70), (3, 401), (4, 25)], ids=str)
 def test_the_statistics_match_arviz(shape, monkeypatch):
     monkeypatch.setattr(convergence, "BLOCK_VALUES", 10_000)
     draws = awkward_draws(*shape)
@@ -77,6 +77,11 @@ def test_nested_rhat_has_its_closed_form(num_draws):
     found = convergence.nested_rhat(draws.reshape(128, num_draws, -1), 8)
 
     assert np.mean(found**2 - 1) == pytest.approx(between / within, rel=0.05)
+
+
+def test_converged_chains_pass_the_stated_bound_on_nested_rhat_one_time_in_twenty():
+    found = convergence.nested_rhat(np.random.default_rng(0).normal(size=(128, 1, 4000)), 8)
+    assert np.mean(found > 1.063) == pytest.approx(0.05, abs=4 * (0.05 * 0.95 / 4000) ** 0.5)
 
 
 def test_effective_draws_count_independent_draws_and_frozen_chains():
