@@ -3,7 +3,9 @@
 All hosts must make the same calls in the same order, and all get the same results.
 """
 
-import pickle
+import base64
+import io
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +19,33 @@ Value = TypeVar("Value")
 
 DIGIT_BITS = 4  # The bits of an order statistic that one exchange settles.
 SIGN = np.uint64(2**63)
+ARRAY, OBJECTS = "\0array", "\0objects"  # Mark an array in a message. No column has such a name.
+
+
+def encode(value: Any) -> bytes:
+    """Write a message as JSON, with arrays in NumPy's own format. Tuples become lists."""
+
+    def of_array(array: Any) -> dict[str, Any]:
+        if not isinstance(array, np.ndarray | np.generic):
+            raise TypeError(f"Hosts exchange only arrays and JSON; got {array!r:.80}.")
+        if array.dtype == object:
+            return {OBJECTS: array.tolist()}
+        np.save(file := io.BytesIO(), array, allow_pickle=False)
+        return {ARRAY: base64.b64encode(file.getvalue()).decode()}
+
+    return json.dumps(value, default=of_array).encode()
+
+
+def decode(message: bytes) -> Any:
+    """Undo `encode`. Unlike a pickle, a message cannot run code."""
+
+    def to_array(parts: dict[str, Any]) -> Any:
+        if ARRAY in parts:
+            file = io.BytesIO(base64.b64decode(parts[ARRAY]))
+            return np.lib.format.read_array(file, allow_pickle=False)[()]
+        return np.array(parts[OBJECTS], object) if OBJECTS in parts else parts
+
+    return json.loads(message, object_hook=to_array)
 
 
 @dataclass(frozen=True)
@@ -27,12 +56,13 @@ class Hosts:
     count: int = 1
 
     def gather(self, value: Value) -> list[Value]:
-        """List each host's `value`. It travels as bytes, so float64 stays float64."""
+        """List each host's `value`, which holds JSON's types and NumPy arrays."""
         if self.count == 1:
             return [value]
-        message = np.frombuffer(pickle.dumps(value), np.uint8)
+        message = np.frombuffer(encode(value), np.uint8)
         size = 2 ** int(process_allgather(np.int32(len(message).bit_length())).max())
-        return list(map(pickle.loads, process_allgather(np.pad(message, (0, size - len(message))))))
+        padded = np.pad(message, (0, size - len(message)), constant_values=ord(" "))
+        return [decode(message.tobytes()) for message in process_allgather(padded)]
 
     def first(self, value: Value) -> Value:
         """Give the first host's `value`."""

@@ -1,5 +1,8 @@
 """Two real processes on loopback, each with its own rows."""
 
+import base64
+import io
+import json
 import pickle
 import socket
 import subprocess
@@ -7,8 +10,9 @@ import sys
 
 import jax
 import numpy as np
+import pytest
 
-from jaxbart import BARTRegressor
+from jaxbart import BARTRegressor, hosts
 from jaxbart.estimators import files
 from tests import on_hosts
 
@@ -50,3 +54,24 @@ def test_two_processes_stop_together_resume_and_fit_as_one(tmp_path):
     causes = ["y is NaN", "same columns", "k=2", "cannot shard rows"]
     for results in first, second:
         assert all(map(str.__contains__, results["refusals"], causes)), results["refusals"]
+
+
+def test_a_message_keeps_every_bit_and_type():
+    arrays = [np.uint64([2**63 + 1]), np.eye(2, dtype=bool), np.array(["å", "b"], object)]
+    message = {"arrays": arrays, "plain": [0.1 + 0.2, -np.inf, None, "é"], "one": np.float32(0.1)}
+
+    assert repr(hosts.decode(hosts.encode(message) + b"  ")) == repr(message)
+
+
+def test_a_message_runs_no_code():
+    class Trap:
+        def __reduce__(self):
+            return pytest.fail, ("a message ran code",)
+
+    np.save(file := io.BytesIO(), np.array([Trap()]))
+    disguised = json.dumps({hosts.ARRAY: base64.b64encode(file.getvalue()).decode()}).encode()
+    for message in pickle.dumps(Trap()), disguised:
+        with pytest.raises(ValueError, match=r"decode|allow_pickle"):
+            hosts.decode(message)
+    with pytest.raises(TypeError, match="only arrays and JSON"):
+        hosts.encode(Trap())

@@ -219,6 +219,8 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
             *placement.hosts.gather((digest(schema, *data), weighted)), strict=True
         )
         fingerprint = {"data": " ".join(digests), "weighted": any(flags)}
+        own = (kind for kind in type(self).__mro__ if kind.__module__.startswith("jaxbart."))
+        fingerprint["model"] = next(own).__name__  # A user's subclass is saved as this class.
         return Job.create(settings, self._schedule, fingerprint, earlier, placement)
 
     def _draw_from_prior(

@@ -1,20 +1,18 @@
-"""The file format: a zip of NumPy arrays with a JSON header. `docs/files.md` defines it."""
+"""Which parts of a fit are stored under which names. `docs/files.md` defines the format."""
 
-import json
-import math
+import io
 import os
-import uuid
-import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, asdict, fields, is_dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
-from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
 import numpy as np
 
-from jaxbart.chains.draws import ForestDraws
+from jaxbart.estimators.archives import read_archive, write_archive
+from jaxbart.estimators.integrity import check_checkpoint, check_posterior
+from jaxbart.estimators.migrations import upgrade
 from jaxbart.estimators.posterior import Posterior
 from jaxbart.estimators.runs import Checkpoint, Run
 from jaxbart.forest.splitnet import FeatureNet, SplitNet
@@ -22,7 +20,7 @@ from jaxbart.tables.cells import measure
 from jaxbart.tables.features import Feature
 from jaxbart.tables.schema import Schema
 
-FORMAT, VERSION = "jaxbart", 1
+FORMAT, VERSION = "jaxbart", 2
 # A file from elsewhere must not choose what a later fit runs, where it runs or where it writes.
 LOCAL = {"record", "checkpoint", "device", "shards"}
 
@@ -32,26 +30,14 @@ Content = TypeVar("Content", bound=Posterior | Checkpoint)
 def write(
     path: str | os.PathLike[str], settings: dict[str, Any], content: Posterior | Checkpoint
 ) -> None:
-    """Write beside `path` and then rename, so that a failure leaves an earlier file whole."""
+    """Write a fitted model or a checkpoint."""
     parts: dict[str, Any] = {"format": FORMAT, "version": VERSION, "estimator": content.estimator}
     parts |= {"settings": plain_settings(settings), **dict(_list_parts(content, ""))}
     arrays: dict[str, Any] = {
         name: x for name, x in parts.items() if isinstance(x, np.ndarray) and x.dtype != object
     }
     header = _plain({name: part for name, part in parts.items() if name not in arrays})
-    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-    path = Path(path).resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with open(draft, "xb") as file:
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
-            np.savez(file, allow_pickle=False, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_archive(path, header, arrays)
 
 
 def _list_parts(whole: Any, name: str, kind: Any = None) -> Iterator[tuple[str, Any]]:
@@ -104,29 +90,22 @@ def _plain(value: Any) -> Any:
 
 
 def read(
-    path: str | os.PathLike[str], kinds: Iterable[type[Content]]
+    path: str | os.PathLike[str], kinds: Iterable[type[Content]], content: bytes | None = None
 ) -> tuple[dict[str, Any], Content]:
-    """Give the settings, and the content as one of `kinds`. No stored code is run."""
-    by_name = {kind.estimator: kind for kind in kinds}
-    with open(path, "rb") as file:
+    """Give the settings, and the file as one of `kinds`. Its `content` may be given already."""
+    by_name: dict[str, Any] = {kind.estimator: kind for kind in kinds}
+    with open(path, "rb") if content is None else io.BytesIO(content) as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                header = json.loads(arrays["header"].tobytes())
-                if header["format"] != FORMAT:
-                    raise ValueError(f"its format is {header['format']!r}")
-                version, name = header["version"], header["estimator"]
-                if version <= VERSION and name in by_name:
-                    assemble: Any = _posterior if name != Checkpoint.estimator else _assemble
-                    return header["settings"], assemble(by_name[name], header, arrays)
-        except (
-            zipfile.BadZipFile,
-            LookupError,
-            TypeError,
-            ValueError,
-            EOFError,
-            OSError,
-            RuntimeError,
-        ) as error:
+            header, arrays = read_archive(file)
+            if header["format"] != FORMAT:
+                raise ValueError(f"its format is {header['format']!r}")
+            version, name = header["version"], header["estimator"]
+            if version <= VERSION and name in by_name:
+                assemble: Any = _checkpoint if name == Checkpoint.estimator else _posterior
+                return header["settings"], assemble(by_name[name], upgrade(header), arrays)
+        except MemoryError:
+            raise
+        except Exception as error:  # Damage can trip the readers of zips and arrays in any way.
             raise ValueError(
                 f"{path} is not a saved jaxbart model, or is truncated or damaged ({error})."
             ) from error
@@ -149,23 +128,14 @@ def _posterior(kind: type[Posterior], header: dict[str, Any], arrays: Any) -> Po
     net = SplitNet(tuple(map(FeatureNet, cutpoints, map(np.reshape, codes, shapes))))
     known = {"schema": Schema(features, header["schema"]["is_named"]), "net": net}
     posterior: Posterior = _assemble(kind, header | known, arrays)
-    num_forests = math.prod(posterior.shape) * posterior.forests_per_draw
-    if len(features) != len(shapes) or not all(
-        _is_whole(forests, num_forests, posterior.num_columns)
-        for forests in (posterior.forests, *posterior.others.values())
-    ):
-        raise ValueError("its parts do not fit together")
+    check_posterior(posterior, header | arrays)
     return posterior
 
 
-def _is_whole(forests: ForestDraws, num_forests: int, num_columns: int) -> bool:
-    num_splits = len(forests.cut)
-    return (
-        num_splits == len(forests.column) == forests.is_split.sum() == forests.num_splits.sum()
-        and len(forests) in (0, num_forests)
-        and len(forests.is_split) == num_splits + len(forests.value)
-        and bool(np.all(forests.column < num_columns))
-    )
+def _checkpoint(kind: type[Checkpoint], header: dict[str, Any], arrays: Any) -> Checkpoint:
+    checkpoint: Checkpoint = _assemble(kind, header, arrays)
+    check_checkpoint(checkpoint)
+    return checkpoint
 
 
 def _assemble(kind: Any, header: dict[str, Any], arrays: Any, name: str = "") -> Any:

@@ -8,6 +8,7 @@ import time
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from jaxbart.chains.driver import Chains, Schedule
 from jaxbart.chains.placement import Placement
 from jaxbart.chains.snapshots import Snapshot
 from jaxbart.estimators import files
+from jaxbart.estimators.archives import check_folder
 from jaxbart.estimators.recording import STARTS, Data, Encoder, make_sampler
 from jaxbart.estimators.runs import MISLEADING_ERROR, Checkpoint, Run
 from jaxbart.estimators.stages import Stages
@@ -78,10 +80,7 @@ class Job:
         _check_hosts_agree(hosts, settings)
         if earlier:
             earlier = _prepare_to_go_on(earlier, recipe, schedule, "The earlier fit", "warm_start")
-        with hosts.together():
-            is_saved = not hosts.index and path and os.path.exists(path) and os.path.getsize(path)
-            saved = files.read(path, [Checkpoint])[1] if is_saved else None
-        if saved := hosts.first(saved):
+        if saved := _read_checkpoint(hosts, path):
             saved = _prepare_to_go_on(saved, recipe, schedule, f"The file {path}", "checkpoint")
             if not earlier or saved.run.snapshot.sweep > earlier.run.snapshot.sweep:
                 earlier = saved
@@ -164,6 +163,17 @@ class Job:
         return done
 
 
+def _read_checkpoint(hosts: Hosts, path: Any) -> Checkpoint | None:
+    """Give all hosts the first one's checkpoint, if it has written one."""
+    content = b""
+    with hosts.together():
+        if path is not None and not hosts.index:
+            check_folder(path)
+            content = Path(path).read_bytes() if os.path.exists(path) else b""
+    content = hosts.first(np.frombuffer(content, np.uint8)).tobytes()
+    return files.read(path, [Checkpoint], content)[1] if content else None
+
+
 def _clock(hosts: Hosts) -> float:
     return hosts.first(time.monotonic())
 
@@ -199,6 +209,11 @@ def _prepare_to_go_on(
     earlier: Checkpoint, recipe: dict[str, Any], schedule: Schedule, subject: str, setting: str
 ) -> Checkpoint:
     run, remedy = earlier.run, f"Undo the change to go on, or change {setting} to start afresh."
+    if run.recipe["model"] != recipe["model"]:
+        raise ValueError(
+            f"{subject} was made by {run.recipe['model']}, and this is {recipe['model']}. "
+            f"Change {setting} to start afresh."
+        )
     if differences := _differences(run.recipe, recipe, {"thin"}):
         raise ValueError(f"{subject} was made with {differences}. {remedy}")
     if run.num_warmup < schedule.num_warmup:  # A time limit cut it short, so finish it now.

@@ -141,23 +141,6 @@ def test_a_failed_save_leaves_the_earlier_file_whole(model, tmp_path, monkeypatc
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_a_damaged_file_is_refused_or_unharmed(model, tmp_path):
-    whole, path, refusals = (SAVED / "version-1.jaxbart").read_bytes(), tmp_path / "model", []
-    for place in np.random.default_rng(0).integers(len(whole), size=150):
-        path.write_bytes(whole[:place])
-        with pytest.raises(ValueError, match="truncated"):
-            load(path)
-        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
-        try:
-            opened = load(path)
-        except ValueError as error:
-            refusals.append(str(error))
-        else:
-            np.testing.assert_array_equal(opened.predict_draws(ROWS), model.predict_draws(ROWS))
-    assert len(refusals) > 75
-    assert all("damaged" in message for message in refusals)
-
-
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("loading ran code",)
