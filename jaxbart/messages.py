@@ -24,9 +24,9 @@ def list_some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str
     return separator.join(shown[:most] + ["..."] * (len(shown) > most))
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line that called into this package, however deep the reading is."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("jaxbart."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

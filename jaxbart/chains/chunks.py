@@ -37,14 +37,16 @@ class Sampler(NamedTuple):
 
     `init(key, data)` gives a state and `step(key, state, data)` the next. `record(state, data)`
     gives the pytree to keep of a draw, in which any `Forest` is kept by its live nodes. A forest
-    with a leading axis counts as that many forests in a row. `warm(data, left)` gives the data of a
-    sweep that leaves the share `left` of the warm-up to go.
+    with a leading axis counts as that many forests in a row. `warm(data, left, is_retry)` gives the
+    data of a sweep that leaves the share `left` of a first or a later warm-up to go.
+    `inspect(state, data)` gives arrays that are wanted only of a chain's last state.
     """
 
     init: Callable[[Array, Any], Any]
     step: Callable[[Array, Any, Any], Any]
     record: Callable[[Any, Any], Any]
-    warm: Callable[[Any, Array], Any] = lambda data, left: data
+    warm: Callable[[Any, Array, Array], Any] = lambda data, left, is_retry: data
+    inspect: Callable[[Any, Any], Any] = lambda state, data: None
 
 
 @dataclass(frozen=True)
@@ -117,22 +119,24 @@ def _run_chunk(
     step_chain: Callable[..., Any],
     record_chain: Callable[..., Any],
     warm: Callable[..., Any],
+    inspect: Callable[..., Any],
     layout: Layout,
     data: Any,
     state: Any,
     key: Array,
     numbers: Array,
     bounds: Array,
-) -> tuple[Any, Cursor, Any]:
+) -> tuple[Any, Cursor, Any, Any]:
     """Go from sweep `start` towards `stop`, recording at `first_due` and every `thin` after."""
-    start, stop, first_due, thin, num_warmup = bounds
+    start, stop, first_due, thin, warm_from, num_warmup = bounds
     over_chains = jax.vmap if layout.vectorised else lambda function: function
 
     def sweep(number: Array, state: Any) -> Any:
-        left = jnp.float32(jnp.maximum(num_warmup - number - 1, 0) / jnp.maximum(num_warmup, 1))
+        left = jnp.maximum(num_warmup - number - 1, 0) / jnp.maximum(num_warmup - warm_from, 1)
+        warmed = warm(data, jnp.float32(left * (number >= warm_from)), warm_from > 0)
 
         def step(chain: Array, state: Any) -> Any:
-            return step_chain(_chain_key(key, chain, number + 1), state, warm(data, left))
+            return step_chain(_chain_key(key, chain, number + 1), state, warmed)
 
         return over_chains(step)(numbers, state)
 
@@ -175,20 +179,21 @@ def _run_chunk(
 
     records = jax.tree.map(lambda leaf: jnp.zeros((length, *leaf.shape), leaf.dtype), shapes)
     cursor = Cursor(start, jnp.int32(0), jnp.bool(True))
-    return lax.while_loop(goes_on, run_to_draw, (state, cursor, records))
+    state, cursor, records = lax.while_loop(goes_on, run_to_draw, (state, cursor, records))
+    return state, cursor, records, over_chains(lambda state: inspect(state, data))(state)
 
 
-def _jitted_chunk(step: Any, record: Any, warm: Any, layout: Layout) -> Any:
+def _jitted_chunk(step: Any, record: Any, warm: Any, inspect: Any, layout: Layout) -> Any:
     # When chains fill the cores, XLA's own threads would only get in their way.
     serial = (
         {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if layout.cores_are_busy else None
     )
     options = GPU_OPTIONS if layout.vectorised else serial
     chunk = on_mesh(
-        partial(_run_chunk, step, record, warm, layout),
+        partial(_run_chunk, step, record, warm, inspect, layout),
         layout.mesh,
         (BY_DEVICE, SHARED, BY_CHAIN, SHARED),
-        (BY_DEVICE, SHARED, PartitionSpec(None, CHAINS)),
+        (BY_DEVICE, SHARED, PartitionSpec(None, CHAINS), BY_CHAIN),
     )
     return jax.jit(chunk, donate_argnums=1, compiler_options=options)
 
@@ -196,14 +201,14 @@ def _jitted_chunk(step: Any, record: Any, warm: Any, layout: Layout) -> Any:
 def compile_chunk(
     sampler: Sampler, layout: Layout, key: Array, numbers: Array, data: Any
 ) -> Callable[..., Any]:
-    """Compile `(data, state, key, numbers, bounds) -> (state, cursor, records)`.
+    """Compile `(data, state, key, numbers, bounds) -> (state, cursor, records, inspected)`.
 
     The result carries the caller's JAX settings, which other threads would not inherit.
     """
     state = jitted_start(sampler.init, layout.mesh, data, key, numbers).eval_shape(
         data, key, numbers
     )
-    bounds = jax.ShapeDtypeStruct((5,), np.int32)
+    bounds = jax.ShapeDtypeStruct((6,), np.int32)
     parts, arguments = (*sampler[1:], layout), (data, state, key, numbers, bounds)
     chunk = shelved(partial(_jitted_chunk, *parts), parts, arguments, large=True)
     return chunk.lower(*arguments).compile()

@@ -37,12 +37,16 @@ LOGGED_SECONDS = 60.0  # Between the states of a bar in a log, which keeps every
 
 @dataclass(frozen=True)
 class Schedule:
-    """How many chains to run, and which of their sweeps to keep."""
+    """How many chains to run, and which of their sweeps to keep.
+
+    The sampler may ease the sweeps from `warm_from` to `num_warmup`.
+    """
 
     num_chains: int
     num_warmup: int
     num_draws: int
     thin: int
+    warm_from: int = 0
 
     @classmethod
     def create(cls, num_chains: int, num_warmup: int, num_draws: int, thin: int) -> "Schedule":
@@ -98,6 +102,7 @@ class _Batch:
     overflowed: bool = False
     wants_snapshot: bool = True
     snapshot: Snapshot | None = None
+    inspected: Any = None
     pieces: list[list[Any]] = field(default_factory=list)  # By chunk, then by chain.
 
     def advance(self, schedule: Schedule, end: int, key: Array, data: Any) -> int:
@@ -106,7 +111,8 @@ class _Batch:
         self._snap(last_refresh)
         stop = min(start + self.chunk_sweeps, last_refresh if start < last_refresh else end)
         due = schedule.num_warmup + (self.num_kept + 1) * schedule.thin
-        bounds = np.array([start, stop, due, schedule.thin, schedule.num_warmup], np.int32)
+        warmup = schedule.warm_from, schedule.num_warmup
+        bounds = np.array([start, stop, due, schedule.thin, *warmup], np.int32)
         self.state, *results = self.program(data, self.state, key, self.numbers, bounds)
         cursor: Cursor = jax.device_get(results[0])
         self.sweep, self.overflowed = int(cursor.sweep), not cursor.fits
@@ -115,6 +121,8 @@ class _Batch:
             self.num_kept += int(cursor.num_kept)
             records = self.placement.fetch(results[1])
             self.pieces.append(self._split_by_chain(records, cursor.num_kept))
+        if self.sweep == end:
+            self.inspected = self._fetch_states(results[2])
         pace = max(self.sweep - start, 1) / (time.perf_counter() - began)
         self.chunk_sweeps = self.placement.hosts.first(int(np.clip(pace * CHUNK_SECONDS, 1, end)))
         return (self.sweep - start) * self.size
@@ -186,16 +194,18 @@ class Chains:
         bar: tqdm,
         snapshot: Snapshot | None = None,
         num_kept: int = 0,
-    ) -> tuple[Any, Snapshot]:
+    ) -> tuple[Any, Snapshot, Any]:
         """Go on from `snapshot` to sweep `end`, and record the draws after the first `num_kept`.
 
-        Gives the records, or None if no draw was due, and the states at the last sweep that
-        recomputed the fit. Going on from those repeats the sweeps after it, unrecorded.
+        Gives the records, or None if no draw was due; the states at the last sweep that recomputed
+        the fit, from which a later stage repeats the sweeps after it, unrecorded; and the
+        `(chain, ...)` arrays that `inspect` gave at the end.
         """
         starts = (self._start(group, snapshot, num_kept) for group in self.groups)
         batches = self._advance(starts, schedule, end, bar)
         snapshots = [batch.snapshot for batch in batches if batch.snapshot]
-        return _join(batches, schedule.num_chains), Snapshot.concatenate(snapshots)
+        inspected = jax.tree.map(lambda *x: np.concatenate(x), *(x.inspected for x in batches))
+        return _join(batches, schedule.num_chains), Snapshot.concatenate(snapshots), inspected
 
     def run_once(self, schedule: Schedule, bar: tqdm) -> Any:
         """Give the records of a whole run, and keep no states."""

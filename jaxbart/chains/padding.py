@@ -3,12 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
-from jaxbart.forest.pytrees import map_parts
+from jaxbart.forest.pytrees import list_parts, map_parts
 
 COLUMN_UNIT = 16
 MOST_ROWS = 2**16  # Past this a fit outlasts its compiling, and spare columns only cost memory.
@@ -16,8 +15,7 @@ MOST_ROWS = 2**16  # Past this a fit outlasts its compiling, and spare columns o
 
 def pad_columns(model: Any) -> Any:
     """Add columns with no cuts to the host bins and priors in a pytree, which keep their law."""
-    parts = jax.tree.leaves(model, lambda part: isinstance(part, Bins))
-    if any(part.width > MOST_ROWS for part in parts if isinstance(part, Bins)):
+    if any(bins.width > MOST_ROWS for bins in list_parts(Bins, model)):
         return model
     return map_parts(ForestPrior, _pad_prior, map_parts(Bins, _pad_bins, model))
 

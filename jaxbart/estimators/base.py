@@ -41,8 +41,9 @@ Loss = Callable[[np.ndarray, np.ndarray], np.ndarray]
 USUAL_K = 2.0  # The median of the hyperprior.
 SHARED_PARAMETERS = """num_chains : int
         Independent chains. On a CPU they share the cores.
-    num_warmup : int
-        Sweeps discarded at the start of each chain.
+    num_warmup : int or "auto"
+        Sweeps discarded at the start of each chain. "auto" is 1,500, or 2,000 for a classifier and
+        1,000 for a density, and up to four times as many if chains miss the signal.
     num_draws : int
         Draws kept per chain.
     thin : int
@@ -112,11 +113,12 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     """An estimator whose `fit` samples forests. `SHARED_PARAMETERS` describes the fields."""
 
     _spans_hosts: ClassVar[bool] = False  # Whether each process may pass its own rows.
+    _usual_warmup: ClassVar[int] = 1500
     _reading = Reading()  # Of the last fit, or of the parent of a fork.
 
     num_trees: int = 200
     num_chains: int = 8
-    num_warmup: int = 1500
+    num_warmup: int | str = "auto"
     num_draws: int = 500
     thin: int = 2
     max_depth: int = DEFAULT_MAX_DEPTH
@@ -181,7 +183,9 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
 
     @property
     def _schedule(self) -> Schedule:
-        return Schedule.create(self.num_chains, self.num_warmup, self.num_draws, self.thin)
+        warmup: Any = self.num_warmup
+        warmup = self._usual_warmup if isinstance(warmup, str) and warmup == "auto" else warmup
+        return Schedule.create(self.num_chains, warmup, self.num_draws, self.thin)
 
     def _forest_prior(
         self, schema: Schema, net: SplitNet, reach: float, leaves: str, **settings: Any

@@ -64,6 +64,7 @@ class Units:
         constant = hosts.sum(counts @ (np.log(weights / counts) / 2 - np.log(self.spread)))
         return {
             "f": (self.offset, self.spread),
+            "residuals": (0, self.spread),
             "sigma": (fixed_sigma, 0) if fixed_sigma else (0, self.sigma),
             "log_likelihood": (constant, 1),
         }

@@ -77,11 +77,11 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
     """
 
     _spans_hosts = True
+    _usual_warmup = 2000  # A label says little, so the scale and the trees settle slowly.
 
     link: str = "auto"
     offset: ArrayLike | None = None
     weight_type: str = "auto"
-    num_warmup: int = 2000  # A label says little, so the scale and the trees settle slowly.
     thin: int = 3
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -136,7 +136,7 @@ class BARTClassifier(ClassifierMixin, ForestEstimator[ClassPosterior]):
             model = (_probit if is_probit else _logit)(job, bins, prior, counts, offsets)
             gibbs = models.PROBIT if is_probit else models.LOGIT
             live = np.flatnonzero(model.bins.is_data)
-            done = job.sample(gibbs, model, live, self._encoder(schema, net))
+            done = job.sample(gibbs, model, live, self._encoder(schema, net), None, totals.sum())
             forests, run = done.forests, done.run
         fields = schema, net, forests, classes, offsets, int(self.num_chains)
         return self._adopt(ClassPosterior(*fields, state=run, weighting=weighting))

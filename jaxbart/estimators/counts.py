@@ -41,6 +41,9 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
     k : float, optional
         The prior standard deviation of `f` is the range of the observed log rates over `2 k`.
         By default `k` is sampled.
+    max_scale : float or None
+        A sampled `k` raises that standard deviation no higher than this, or than `k=2` does.
+        Beyond it, the few draws in which two large leaves overlap would dominate the mean rate.
     offset : float, optional
         The prior mean of the log rate; by default the log of all counts over all exposure.
     {SHARED_PARAMETERS}
@@ -71,6 +74,7 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
 
     family: str = "negative-binomial"
     sparse: bool | str = False
+    max_scale: float | None = 3.0
     offset: float | None = None
 
     def fit(self, X: Any, y: ArrayLike, *, exposure: ArrayLike | None = None) -> Self:
@@ -90,6 +94,8 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
         """
         check_choice("family", self.family, list(FAMILIES))
         self._check_settings()
+        if self.max_scale is not None:
+            check_number("max_scale", self.max_scale, 0, np.inf)
         if self.offset is not None:
             check_number("offset", self.offset, -700, 700)
         hosts, (gibbs, signs) = self._placement.hosts, FAMILIES[self.family]
@@ -115,6 +121,8 @@ class BARTCounts(RegressorMixin, ForestEstimator[CountPosterior]):
         prior = self._forest_prior(
             schema, net, reach / len(signs) ** 0.5, "log-gamma", num_trees=num_trees
         )
+        if self.max_scale is not None:
+            prior = prior.with_scale_at_most(self.max_scale / len(signs) ** 0.5)
         if self.prior_only:
             forests, run = self._draw_from_prior(job, prior, net, len(signs)), None
             dispersion = job.generator.lognormal(

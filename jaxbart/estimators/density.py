@@ -71,11 +71,12 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
     (5, 1)
     """
 
+    _usual_warmup = 1000
+
     bounds: Any = None
     num_nodes: int | None = None
     weight_type: str = "auto"
     num_trees: int = 50
-    num_warmup: int = 1000
     num_draws: int = 125
     thin: int = 4
     k: float | None = 2.0
@@ -120,7 +121,7 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
             model = integrator.model(job, prior, X, weights)
             units = {"log_likelihood": (weights @ domain.log_flat_density(X), 1)}
             observed, encode = np.flatnonzero(model.counts), self._encoder(schema, net)
-            done = job.sample(density.DENSITY, model, observed, encode, units)
+            done = job.sample(density.DENSITY, model, observed, encode, units, weights.sum())
             forests, run = done.forests, done.run
 
         log_integrals, error = np.zeros(0), np.nan

@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxbart import convergence
 from jaxbart.chains.draws import ForestDraws
-from jaxbart.estimators.runs import MISLEADING_ERROR, SCALARS, Run, drift
+from jaxbart.estimators.runs import SCALARS, Run, drift
+from jaxbart.estimators.verdict import MISLEADING_ERROR, MORE_DRAWS, find_faults
 from jaxbart.forest.sweep import StepInfo
 
 GOOD_RHAT, GOOD_ERROR = 1.01, 0.1
@@ -82,8 +83,7 @@ MEANINGS = {
     "good": "The chains agree, and Monte Carlo error moves f by about {} of its posterior sd.",
     "usable": "The chains differ in detail. Together they fix f to about {} of its posterior "
     "sd, which serves for means and intervals.",
-    "unreliable": "Monte Carlo error moves f by {} of its posterior sd or more, so means are "
-    "noisy and intervals are off.",
+    "unreliable": "Do not trust its means or intervals.",
 }
 
 
@@ -114,19 +114,21 @@ def diagnose(run: Run, forests: ForestDraws, f: np.ndarray) -> Diagnostics:
     max_depth = run.recipe["max_depth"]
     at_limit = float(np.mean(depths == max_depth))
 
-    advice, verdict = [], "usable"
+    faults, verdict = find_faults(run, f), "usable"
+    advice = [sentence for fault in faults for sentence in fault]
     rhats = statistics["f"].get("nested_rhat", statistics["f"]["rhat"])
-    if error > MISLEADING_ERROR:
+    if faults:
         verdict = "unreliable"
     elif error <= GOOD_ERROR and np.median(np.nan_to_num(rhats, nan=1)) <= GOOD_RHAT:
         verdict = "good"
     if max(drift(scalars["log_likelihood"]) / UNSETTLED_DRIFT, drift(f) / MISLEADING_ERROR / 2) > 1:
-        longer = 2 * (run.num_warmup + num_draws * run.thin)
+        longer = 2 * run.num_sweeps
         advice.append(f"The chains are still drifting: raise num_warmup to {longer:,} or more.")
-    if error > GOOD_ERROR:
+    lacks_only_draws = all(fault.remedy == MORE_DRAWS for fault in faults)
+    if error > GOOD_ERROR and lacks_only_draws:
         who = "the forked model's num_chains" if run.is_forked else "num_chains"
         advice.append(f"To halve the error, raise {who} to {4 * run.num_groups}.")
-    if verdict != "good":
+    if verdict != "good" and lacks_only_draws:
         advice.append("To bring the chains closer, raise thin and num_warmup.")
     if at_limit > CROWDED_DEPTH:
         advice.append(f"Raise max_depth above {max_depth}, unless the limit is meant.")
@@ -135,6 +137,8 @@ def diagnose(run: Run, forests: ForestDraws, f: np.ndarray) -> Diagnostics:
         f"Chains: {num_chains:,}, each of {num_draws:,} draws (thin {run.thin:,}) after "
         f"{run.num_warmup:,} sweeps of warm-up"
     )
+    if run.starts:
+        heading += f", restarted to find the signal ({len(set(run.starts))} independent starts)"
     sizes = float(leaves.mean()), int(leaves.max()), at_limit
     return Diagnostics(heading, statistics, error, _acceptance(run), *sizes, verdict, advice)
 

@@ -148,10 +148,11 @@ def _assemble(kind: Any, header: dict[str, Any], arrays: Any, name: str = "") ->
         return np.array(header[name], object) if kind is np.ndarray else header[name]
     if not is_dataclass(kind):
         return arrays[name]
-    parts, stored = {}, {key.split("/")[0] for key in (*header, *arrays)}
+    parts, stored = {}, [f"{key}/" for key in (*header, *arrays)]
     for field in fields(kind):
-        if field.default is field.default_factory is MISSING or field.name in stored:
-            path = f"{name}/{field.name}".lstrip("/")
+        path = f"{name}/{field.name}".lstrip("/")
+        is_needed = field.default is field.default_factory is MISSING
+        if is_needed or any(key.startswith(f"{path}/") for key in stored):
             parts[field.name] = _assemble(field.type, header, arrays, path)
     make: Any = kind
     return make(**parts)

@@ -5,7 +5,6 @@ import json
 import math
 import os
 import time
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,15 +16,19 @@ from sklearn.exceptions import ConvergenceWarning
 
 from jaxbart.chains.driver import Chains, Schedule
 from jaxbart.chains.placement import Placement
-from jaxbart.chains.snapshots import Snapshot
 from jaxbart.estimators import files
 from jaxbart.estimators.archives import check_folder
+from jaxbart.estimators.misfit import Inspector, Misfit
 from jaxbart.estimators.recording import STARTS, Data, Encoder, make_sampler
-from jaxbart.estimators.runs import MISLEADING_ERROR, Checkpoint, Run
+from jaxbart.estimators.runs import Checkpoint, Run
 from jaxbart.estimators.stages import Stages
+from jaxbart.estimators.verdict import find_faults
 from jaxbart.forest.bins import Bins
+from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.pytrees import list_parts
 from jaxbart.forest.splitnet import SplitNet
 from jaxbart.hosts import Hosts
+from jaxbart.messages import warn
 from jaxbart.models.gibbs import Gibbs
 from jaxbart.tables.inputs import check_seed
 from jaxbart.tables.schema import Schema
@@ -61,6 +64,7 @@ class Job:
     earlier: Checkpoint | None
     deadline: float
     placement: Placement
+    may_retry: bool
 
     @classmethod
     def create(
@@ -75,9 +79,12 @@ class Job:
         hosts = placement.hosts
         deadline = _clock(hosts) + (settings["max_seconds"] or math.inf)
         recipe = {k: x for k, x in files.plain_settings(settings).items() if k not in FREE}
-        recipe |= fingerprint
+        recipe |= fingerprint | {"num_warmup": schedule.num_warmup}
         start, path = settings["start"], settings["checkpoint"]
         _check_hosts_agree(hosts, settings)
+        # A fork or a warm start is asked to go on from the very states that the user has seen.
+        is_left_to_us = settings["num_warmup"] == "auto" and deadline == math.inf
+        may_retry = is_left_to_us and not earlier and start in STARTS
         if earlier:
             earlier = _prepare_to_go_on(earlier, recipe, schedule, "The earlier fit", "warm_start")
         if saved := _read_checkpoint(hosts, path):
@@ -98,7 +105,15 @@ class Job:
             )
         generator = np.random.default_rng(seed)
         return cls(
-            settings, schedule, recipe, seed.tolist(), generator, earlier, deadline, placement
+            settings,
+            schedule,
+            recipe,
+            seed.tolist(),
+            generator,
+            earlier,
+            deadline,
+            placement,
+            may_retry,
         )
 
     def bin(self, net: SplitNet, X: np.ndarray) -> Bins:
@@ -112,11 +127,11 @@ class Job:
         rows: np.ndarray,
         encode: Encoder,
         units: dict[str, Any] | None = None,
-        depth: int = 0,
+        num_observations: float | None = None,
     ) -> Checkpoint:
         """Run the chains of `model`, tracing f at some of its `rows`. `encode` reads new rows.
 
-        `depth` counts the calls between `fit` and this one, so that warnings point at the user's.
+        `num_observations` counts those of all hosts, if they are not one to a row.
         """
         settings, num_chains = self.settings, self.schedule.num_chains
         units = {
@@ -135,13 +150,24 @@ class Job:
         sampler = make_sampler(gibbs, start, keep_forests, record, units, encode)
         hosts = self.placement.hosts
         data = Data.create(model, rows, hosts, settings["start"] in STARTS)
+        work = num_chains * self.schedule.num_sweeps
+        inspector = Inspector.create(
+            data.bins, list_parts(ForestPrior, data.model)[0], rows, hosts, work
+        )
+        data, count = (
+            data._replace(checked=inspector.rows),
+            num_observations or hosts.sum(len(rows)),
+        )
         chains = Chains(sampler, make_key(self.generator), data, num_chains, self.placement)
         if self.earlier and self.earlier.run.traces:
             _check_records(self.earlier.run, chains.record_shapes()[2])
 
-        def make_run(schedule: Schedule, traces: Any, records: Any, states: Snapshot) -> Run:
-            lengths = schedule.num_warmup, schedule.thin
-            return Run(self.recipe, self.seed, num_groups, *lengths, units, traces, records, states)
+        def make_run(
+            schedule: Schedule, traces: Any, records: Any, states: Any, misses: Any
+        ) -> Run:
+            origin = self.recipe, self.seed, num_groups, schedule.num_warmup, schedule.thin
+            checks = float(count), inspector.measure(misses) if misses else Misfit()
+            return Run(*origin, units, traces, records, states, *checks, schedule.warm_from)
 
         def save(done: Checkpoint) -> None:
             with hosts.together():
@@ -154,12 +180,15 @@ class Job:
             None if settings["checkpoint"] is None else save,
             settings["progress"] and not hosts.index,
             partial(_clock, hosts),
+            self.may_retry,
         )
         done = stages.run(chains, self.schedule, make_run, snapshot, self.earlier)
         if done.run.num_warmup < self.schedule.num_warmup:
-            message = f"max_seconds cut the warm-up to {done.run.num_warmup:,} sweeps."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3 + depth)
-        _warn_of_error(done.run, settings["target_error"], depth)
+            warn(
+                f"max_seconds cut the warm-up to {done.run.num_warmup:,} sweeps.",
+                ConvergenceWarning,
+            )
+        _warn_of_faults(done.run, settings["target_error"])
         return done
 
 
@@ -246,13 +275,9 @@ def _check_records(run: Run, new: dict[str, Any]) -> None:
         )
 
 
-def _warn_of_error(run: Run, target: float | None, depth: int) -> None:
-    error = run.error()
-    if error > (limit := min(target or math.inf, MISLEADING_ERROR)):
-        effect = "misses target_error" if limit == target else "is enough to mislead"
-        warnings.warn(
-            f"The Monte Carlo error of f is {error:.0%} of its posterior sd, which {effect}. "
-            "Run more chains or longer ones; diagnostics() says which.",
-            ConvergenceWarning,
-            stacklevel=4 + depth,
-        )
+def _warn_of_faults(run: Run, target: float | None) -> None:
+    if faults := find_faults(run):
+        warn(" ".join(["This fit is unreliable.", *map(" ".join, faults)]), ConvergenceWarning)
+    if target and (error := run.error()) > target:
+        message = f"The Monte Carlo error of f is {error:.0%} of its posterior sd, which misses"
+        warn(f"{message} target_error. diagnostics() says what to change.", ConvergenceWarning)

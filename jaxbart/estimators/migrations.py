@@ -12,6 +12,8 @@ OWNERS = {
     "bounds": "BARTDensity",
     "leaves": "BARTRegressor",
 }
+# Newer settings, with the values that give the models of format 1.
+ADDED = {"BARTCounts": {"max_scale": None}}
 
 
 def upgrade(header: dict[str, Any]) -> dict[str, Any]:
@@ -19,5 +21,6 @@ def upgrade(header: dict[str, Any]) -> dict[str, Any]:
     if header["version"] == 1:
         for name in header.keys() & {"state/recipe", "run/recipe"}:
             model = next(owner for setting, owner in OWNERS.items() if setting in header[name])
-            header = header | {name: header[name] | {"model": model}}
+            header = header | {name: header[name] | {"model": model} | ADDED.get(model, {})}
+        header = header | {"settings": header["settings"] | ADDED.get(header["estimator"], {})}
     return header

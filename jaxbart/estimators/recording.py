@@ -14,10 +14,11 @@ from jaxbart.chains.padding import pad_columns
 from jaxbart.forest import sweep
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.evaluation import evaluate
+from jaxbart.forest.pytrees import list_parts
 from jaxbart.forest.sweep import ForestState
 from jaxbart.hosts import Hosts
-from jaxbart.models.gibbs import Gibbs, Observation, Start
-from jaxbart.models.regression import with_warmup_left
+from jaxbart.models.gibbs import Gibbs, Observation, Residuals, Start
+from jaxbart.models.warmup import ease
 
 NUM_WATCHED = 32  # Training rows at which f is traced.
 STARTS: dict[str, Start] = {"roots": sweep.init, "prior": sweep.sample_prior}
@@ -26,10 +27,11 @@ Encoder = Callable[[Any], tuple[Any, ...]]  # From new rows to their bins and a 
 
 
 class Data(NamedTuple):
-    """A model's data and priors, the rows at which f is traced, and whether chains are new."""
+    """A model's data and priors, the rows to trace and to check, and whether chains are new."""
 
     model: Any
     watched: Any
+    checked: Any = None
     is_new: Any = True
 
     @classmethod
@@ -40,17 +42,16 @@ class Data(NamedTuple):
         places -= sum(sizes[: hosts.index])
         mine = hosts.index * width + rows[places[(places >= 0) & (places < len(rows))]]
         watched = np.concatenate(hosts.gather(mine), dtype=np.int32)
-        return cls(pad_columns(model), watched, np.bool(is_new))
+        return cls(pad_columns(model), watched, is_new=np.bool(is_new))
 
-    def warm(self, left: Array) -> "Data":
+    def warm(self, left: Array, is_retry: Array) -> "Data":
         """Tell the model how much warm-up is left. Forked chains have settled already."""
-        return self._replace(model=with_warmup_left(self.model, left * self.is_new))
+        return self._replace(model=ease(self.model, left * self.is_new, is_retry))
 
     @property
     def bins(self) -> Bins:
         """The rows, which all the model's forests share."""
-        parts = jax.tree.leaves(self.model, lambda part: isinstance(part, Bins))
-        return next(part for part in parts if isinstance(part, Bins))
+        return list_parts(Bins, self.model)[0]
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,17 @@ class _Step:
 
 
 @dataclass(frozen=True)
+class _Inspect:
+    gibbs: Gibbs
+
+    def __call__(self, state: Any, data: Data) -> Residuals | None:
+        if not self.gibbs.residuals:
+            return None
+        parts = jnp.broadcast_arrays(*self.gibbs.residuals(state, data.model))
+        return Residuals(*data.bins.pick(jnp.stack(parts, dtype=jnp.float32), data.checked))
+
+
+@dataclass(frozen=True)
 class _Record:
     gibbs: Gibbs
     keep_forests: bool
@@ -152,6 +164,5 @@ def make_sampler(
             )
         return {name: jnp.asarray(value) for name, value in kept.items()}
 
-    return Sampler(
-        _Init(gibbs, start), _Step(gibbs), _Record(gibbs, keep_forests, record and extra), Data.warm
-    )
+    keep = _Record(gibbs, keep_forests, record and extra)
+    return Sampler(_Init(gibbs, start), _Step(gibbs), keep, Data.warm, _Inspect(gibbs))

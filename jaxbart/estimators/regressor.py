@@ -213,7 +213,7 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
                 np.arange(len(X)),
                 encode or self._encoder(schema, net),
                 units.of_traces(weights, self.sigma, hosts, counts) | more_units,
-                depth=2,
+                None if counts is None else hosts.sum(counts.sum()),
             )
             parts |= {"forests": done.forests, "state": done.run, "others": done.others}
             sigma = done.run.trace("sigma")

@@ -7,11 +7,10 @@ import numpy as np
 
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.snapshots import Snapshot
-from jaxbart.convergence import effective_draws
+from jaxbart.estimators.misfit import Misfit
 
 # The traces that users see, besides f.
 SCALARS = ["sigma", "typical_sigma", "group_sd", "dispersion", "mean_f", "log_likelihood"]
-MISLEADING_ERROR = 0.36  # Past this, an interval meant to hold 90% holds under 85%.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +31,12 @@ class Run:
         The shift and scale that take a trace to the user's units.
     traces, records : dict of ndarray, shape (chain, draw, ...)
         What every fit keeps, and what the user's `record` gave.
+    num_observations : float
+        That the log-likelihood sums over; 0 if a file of format 1 does not say.
+    warm_from : int
+        The sweep at which the last warm-up began to ease the model.
+    starts : list of int
+        Which start each chain stems from, if some were restarted.
     """
 
     recipe: dict[str, Any]
@@ -43,6 +48,10 @@ class Run:
     traces: dict[str, np.ndarray]
     records: dict[str, np.ndarray]
     snapshot: Snapshot
+    num_observations: float = 0.0
+    misfit: Misfit = field(default_factory=Misfit)
+    warm_from: int = 0
+    starts: list[int] = field(default_factory=list)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -53,6 +62,17 @@ class Run:
     def is_forked(self) -> bool:
         """Whether some chains share a start."""
         return self.num_groups < self.snapshot.num_chains
+
+    @property
+    def num_sweeps(self) -> int:
+        """The length of each chain, up to its last draw."""
+        return self.num_warmup + self.shape[1] * self.thin
+
+    @property
+    def origins(self) -> np.ndarray:
+        """A number for each chain, which those that stem from one start share."""
+        forked = np.arange(self.shape[0]) * self.num_groups // self.shape[0]
+        return np.array(self.starts) if self.starts else forked
 
     def __repr__(self) -> str:
         return f"<the states of {self.shape[0]} chains>"
@@ -67,24 +87,27 @@ class Run:
     def error(self, draws: np.ndarray | None = None) -> float:
         """Give the Monte Carlo error of the mean of f, or of `draws`, over the posterior sd.
 
-        Independent chains show it by how they differ. A drift that they all share is a bias of
+        Independent starts show it by how they differ. A drift that they all share is a bias of
         at least half the change between their halves, and no number of chains averages it away.
         """
-        draws = _rescale(self.traces["f"] if draws is None else draws)
+        draws = rescale(self.traces["f"] if draws is None else draws)
         if draws.shape[:2] == (1, 1):
             return 1.0
         if not draws.any():
             return 0.0
-        squares, num_groups = [drift(draws) ** 2 / 4], self.num_groups
+        squares = [drift(draws) ** 2 / 4]
         if len(draws) > 1:
-            groups = draws.reshape(
-                num_groups if num_groups > 1 else len(draws), -1, draws[0, 0].size
+            origins = self.origins if np.ptp(self.origins) else np.arange(len(draws))
+            members = origins == np.unique(origins)[:, None]
+            sizes, means = members.sum(axis=1), draws.mean(axis=1).reshape(len(draws), -1)
+            between = np.var(members @ means / sizes[:, None], axis=0, ddof=1).mean()
+            squares.append(
+                sizes @ sizes / len(draws) ** 2 * between / draws.var(axis=(0, 1)).mean()
             )
-            squares.append(1 / effective_draws(groups))
         return float(max(squares) ** 0.5)
 
 
-def _rescale(draws: np.ndarray) -> np.ndarray:
+def rescale(draws: np.ndarray) -> np.ndarray:
     """Bring draws near 1, where their squares neither overflow nor cancel."""
     draws = draws - draws[0, 0]
     draws /= np.ptp(draws) or 1
@@ -93,7 +116,7 @@ def _rescale(draws: np.ndarray) -> np.ndarray:
 
 def drift(draws: np.ndarray) -> float:
     """Give the change in mean and sd from the chains' first halves to their last, over the sd."""
-    draws = _rescale(draws)
+    draws = rescale(draws)
     half, variance = draws.shape[1] // 2, draws.var(axis=(0, 1)).mean()
     if not (half and variance):
         return 0.0

@@ -1,6 +1,6 @@
 """The prior of a forest."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,8 @@ DEFAULT_MAX_DEPTH = 8
 DEPTH_LIMIT = 15  # Slots are routed as uint16.
 HEAP_LIMIT = 2**28  # Slots in the heaps of one chain.
 ADDITIVE_LEAVES = "gaussian", "laplace", "truncated"
+STRETCH_SD = 1.3  # The log of the factor on the scale is normal, and cut off at `STRETCH_LIMIT`.
+STRETCH_LIMIT = 2 * STRETCH_SD
 DEFAULT_BOUND = 2.0  # For truncated leaves, in standard deviations of a leaf before truncation.
 
 
@@ -36,6 +38,8 @@ class ForestPrior:
     ----------
     scale : Array, shape ()
         The prior standard deviation of the sum of the trees.
+    stretch_bounds : pair of Array, shape ()
+        The least and the most log of the factor on a scale that is sampled.
     leaf_bound : Array, shape ()
     split_probs : Array, shape (max_depth + 1,)
         The chance that a node with a cut left splits, by depth.
@@ -46,9 +50,12 @@ class ForestPrior:
         Entries past these are padding.
     num_cuts, feature_of_column, log_column_share : Array, shape (column,)
     columns_of_feature : Array, shape (most columns of a feature, feature)
+    holds_proportions : Array, shape (), or None
+        A warm-up may set it, so that a sweep leaves the proportions as they are.
     """
 
     scale: Array
+    stretch_bounds: tuple[Array, Array]
     leaf_bound: Array
     split_probs: Array
     log_proportions: Array
@@ -63,6 +70,7 @@ class ForestPrior:
     sample_scale: bool = field(metadata={"static": True})
     sparse: bool = field(metadata={"static": True})
     sample_concentration: bool = field(metadata={"static": True})
+    holds_proportions: Array | None = None
 
     @classmethod
     @standard_promotion
@@ -160,6 +168,7 @@ class ForestPrior:
         }
         return cls(
             **jax.device_put({k: namespace(x).asarray(x, np.float32) for k, x in floats.items()}),
+            stretch_bounds=jax.device_put((np.float32(-STRETCH_LIMIT), np.float32(STRETCH_LIMIT))),
             num_cuts=jax.device_put(net.num_cuts.astype(np.int32)),
             feature_of_column=jax.device_put(net.feature_of_column.astype(np.int32)),
             columns_of_feature=jax.device_put(columns.astype(np.int32)),
@@ -179,6 +188,12 @@ class ForestPrior:
     def is_feature(self) -> Array:
         """Which entries of the proportions are not padding."""
         return jnp.arange(len(self.log_proportions)) < self.num_features
+
+    def with_scale_at_most(self, most: float) -> "ForestPrior":
+        """Cut off the prior of a sampled scale at `most`, but not below `scale`. Host code."""
+        high = np.clip(np.log(most / float(self.scale)), 0, STRETCH_LIMIT)
+        bounds = self.stretch_bounds[0], jax.device_put(np.float32(high))
+        return replace(self, stretch_bounds=bounds)
 
     def leaves(self, log_stretch: Array) -> Leaves:
         """Give the prior of a leaf, with `scale` multiplied by `exp(log_stretch)`."""

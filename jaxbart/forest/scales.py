@@ -4,22 +4,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.prior import STRETCH_SD, ForestPrior
 from jaxbart.forest.trees import Forest, Walk, read
 from jaxbart.forest.variates import slice_step
 
-STRETCH_SD = 1.3  # The log of the factor on the scale is normal, and cut off at `STRETCH_LIMIT`.
-STRETCH_LIMIT = 2 * STRETCH_SD
 
-
-def sample_log_stretch(key: Array) -> Array:
+def sample_log_stretch(key: Array, prior: ForestPrior) -> Array:
     """Draw the log of the factor on the scale from its prior."""
-    end = STRETCH_LIMIT / STRETCH_SD
-    return STRETCH_SD * jax.random.truncated_normal(key, -end, end, (), jnp.float32)
+    low, high = (bound / STRETCH_SD for bound in prior.stretch_bounds)
+    return STRETCH_SD * jax.random.truncated_normal(key, low, high, (), jnp.float32)
 
 
 def update_log_stretch(key: Array, log_stretch: Array, forest: Forest, prior: ForestPrior) -> Array:
     """Update the log of the factor on the scale, given the leaves."""
+    low, high = prior.stretch_bounds
+    log_stretch = jnp.clip(log_stretch, low, high)  # A warm-up may have moved the bounds.
     energy = prior.leaves(log_stretch).energy
 
     def tally(slots: Array, is_live: Array) -> Array:
@@ -41,5 +40,4 @@ def update_log_stretch(key: Array, log_stretch: Array, forest: Forest, prior: Fo
             count * prior.leaves(moved).log_density(total / count) - (moved / STRETCH_SD) ** 2 / 2
         )
 
-    ends = -STRETCH_LIMIT - log_stretch, STRETCH_LIMIT - log_stretch
-    return log_stretch + slice_step(key, log_density, *ends)
+    return log_stretch + slice_step(key, log_density, low - log_stretch, high - log_stretch)

@@ -114,7 +114,7 @@ def sample_prior(key: Array, prior: ForestPrior, bins: Bins) -> ForestState:
     if prior.sparse:
         state = replace(state, proportions=sample_proportions(proportions_key, prior))
     if prior.sample_scale:
-        state = replace(state, log_stretch=sample_log_stretch(stretch_key))
+        state = replace(state, log_stretch=sample_log_stretch(stretch_key, prior))
     table, leaves = state.proportions.table, prior.leaves(state.log_stretch)
     forest = grow_forest(forest_key, state.forest, prior, table, leaves)
     return replace(state, forest=forest, fit=evaluate(forest, bins))
@@ -251,7 +251,10 @@ def sweep(
     fresh = evaluate_if(refresh, forest, bins)
     fit = jnp.where(refresh, fresh, likelihood.to_fit(working)[: bins.num_rows])
     if prior.sparse:
-        proportions = update_proportions(keys[-1], state.proportions, forest, prior)
+        update = partial(update_proportions, keys[-1], forest=forest, prior=prior)
+        if prior.holds_proportions is not None:
+            update = partial(only_if, ~prior.holds_proportions, update)
+        proportions = update(state.proportions)
         state = replace(state, proportions=proportions)
     if prior.sample_scale:
         log_stretch = update_log_stretch(keys[-2], state.log_stretch, forest, prior)

@@ -15,8 +15,8 @@ from jaxbart.forest import sweep
 from jaxbart.forest.bins import ByRow
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.models import regression
-from jaxbart.models.classification import draw_latent, probit_log_likelihood
-from jaxbart.models.gibbs import Gibbs, Observation, Start
+from jaxbart.models.classification import draw_latent, probit_log_likelihood, probit_residuals
+from jaxbart.models.gibbs import Gibbs, Observation, Residuals, Start
 from jaxbart.models.regression import Regression, RegressionState
 
 # The share of the warm-up in which the effect's forest stands still. It would otherwise take up
@@ -108,4 +108,12 @@ def observe(state: CausalState, model: Causal) -> Observation:
     return Observation(effect, scalars, lambda sums: sums, {"baseline": state.base.trees})
 
 
-CAUSAL = Gibbs(init, step, observe)
+def residuals(state: CausalState, model: Causal) -> Residuals:
+    """Show what the baseline and the effect leave."""
+    base, treated = model.base, state.treated(model)
+    if model.probit_offset is None:
+        return regression.residuals(state.base, replace(base, target=base.target - treated))
+    return probit_residuals(base.target, model.probit_offset + state.base.trees.fit + treated)
+
+
+CAUSAL = Gibbs(init, step, observe, residuals)

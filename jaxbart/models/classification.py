@@ -14,7 +14,7 @@ from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.sweep import ForestState
 from jaxbart.forest.tails import log_below, normal_excess
 from jaxbart.forest.variates import log_gamma_variates, to_uniform
-from jaxbart.models.gibbs import Gibbs, Observation, Start, init_forest
+from jaxbart.models.gibbs import Gibbs, Observation, Residuals, Start, init_forest
 
 
 @jax.tree_util.register_dataclass
@@ -37,6 +37,12 @@ def draw_latent(key: Array, signs: Array, mean: Array) -> Array:
 def probit_log_likelihood(signs: Array, mean: Array, bins: Bins) -> Array:
     """Give the log probability of the signs that are not 0."""
     return bins.sum_rows(bins.pad(jnp.abs(signs) * log_below(signs * mean)))
+
+
+def probit_residuals(signs: Array, mean: Array) -> Residuals:
+    """Give how far each sign's chance is from being sure."""
+    chance = lax.erfc(-mean / 2**0.5) / 2
+    return Residuals((signs > 0) - chance, chance * (1 - chance))
 
 
 def step_probit(key: Array, state: ForestState, model: Probit) -> ForestState:
@@ -116,5 +122,16 @@ def observe_logit(states: ForestState, model: Logit) -> Observation:
     return Observation(states, scalars, link)
 
 
-PROBIT = Gibbs(init_forest, step_probit, observe_probit)
-LOGIT = Gibbs(init_logit, step_logit, observe_logit)
+def logit_residuals(states: ForestState, model: Logit) -> Residuals:
+    """Show each class's count less its mean."""
+    chances, totals = jax.nn.softmax(states.fit + model.offsets[:, None], 0), model.counts.sum(0)
+    return Residuals(model.counts - totals * chances, totals * chances * (1 - chances), totals)
+
+
+PROBIT = Gibbs(
+    init_forest,
+    step_probit,
+    observe_probit,
+    lambda state, model: probit_residuals(model.signs, model.offset + state.fit),
+)
+LOGIT = Gibbs(init_logit, step_logit, observe_logit, logit_residuals)

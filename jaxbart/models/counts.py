@@ -18,7 +18,10 @@ from jaxbart.forest.leaves import log_quotient, stirling_remainder
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.sweep import ForestState
 from jaxbart.models.classification import start_classes, step_classes
-from jaxbart.models.gibbs import Gibbs, Observation, Start, init_forest
+from jaxbart.models.gibbs import Gibbs, Observation, Residuals, Start, init_forest
+from jaxbart.models.regression import COOLING_FACTOR, COOLING_SHARE
+
+HOT_COUNT = 0.3
 
 
 @jax.tree_util.register_dataclass
@@ -34,11 +37,19 @@ class Counts:
     counts: ByRow
     log_exposure: ByRow
     dispersion_prior: Any
+    warmup_left: Array | float = 0.0
 
 
 def step_poisson(key: Array, state: ForestState, model: Counts) -> ForestState:
-    """Update the forest, which is conjugate."""
-    rows = model.counts, model.log_exposure
+    """Update the forest, which is conjugate.
+
+    In warm-up, no row weighs more than a count that rises from `HOT_COUNT`. Large counts would
+    otherwise freeze the trees in the shapes of their first few sweeps.
+    """
+    cooled = (1 - model.warmup_left) / COOLING_SHARE
+    most = jnp.where(cooled < 1, HOT_COUNT / COOLING_FACTOR**cooled, jnp.inf)
+    weights = jnp.minimum(most / model.counts, 1)
+    rows = weights * model.counts, model.log_exposure + jnp.log(weights)
     return sweep.step_counts(key, state, model.prior, model.bins, *rows)[0]
 
 
@@ -109,5 +120,19 @@ def observe_overdispersed(state: OverdispersedState, model: Counts) -> Observati
     return Observation(state.trees, scalars, lambda sums: sums[1] - sums[0])
 
 
-POISSON = Gibbs(init_forest, step_poisson, observe_poisson)
-NEGATIVE_BINOMIAL = Gibbs(init_overdispersed, step_overdispersed, observe_overdispersed)
+def poisson_residuals(state: ForestState, model: Counts) -> Residuals:
+    """Show each count less its mean."""
+    mean = jnp.exp(model.log_exposure + state.fit)
+    return Residuals(model.counts - mean, mean)
+
+
+def overdispersed_residuals(state: OverdispersedState, model: Counts) -> Residuals:
+    """Show each count less its mean."""
+    mean = jnp.exp(model.log_exposure + state.trees.fit[1] - state.trees.fit[0])
+    return Residuals(model.counts - mean, mean + mean**2 * jnp.exp(-state.log_dispersion))
+
+
+POISSON = Gibbs(init_forest, step_poisson, observe_poisson, poisson_residuals)
+NEGATIVE_BINOMIAL = Gibbs(
+    init_overdispersed, step_overdispersed, observe_overdispersed, overdispersed_residuals
+)

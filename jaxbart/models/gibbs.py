@@ -33,9 +33,21 @@ class Observation(NamedTuple):
     inputs: tuple[Array, ...] = ()
 
 
+class Residuals(NamedTuple):
+    """How far one state misses each row. All three broadcast to `(..., row)`.
+
+    `misses` is the outcome less its mean, times the row's weight, and has the given `variances`.
+    """
+
+    misses: Any
+    variances: Any
+    weights: Any = 1.0
+
+
 class Gibbs(NamedTuple):
-    """`init(key, model, start)`, `step(key, state, model)` and `observe(state, model)`."""
+    """`init(key, model, start)`, `step(key, state, model)`, and two views of `(state, model)`."""
 
     init: Callable[[Array, Any, Start], Any]
     step: Callable[[Array, Any, Any], Any]
     observe: Callable[[Any, Any], Observation]
+    residuals: Callable[[Any, Any], Residuals] | None = None

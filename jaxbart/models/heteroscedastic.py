@@ -13,7 +13,7 @@ from jax import Array
 from jaxbart.forest import sweep
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.models import regression
-from jaxbart.models.gibbs import Gibbs, Observation, Start
+from jaxbart.models.gibbs import Gibbs, Observation, Residuals, Start
 from jaxbart.models.regression import LEAST_SIGMA, Regression, RegressionState
 
 
@@ -52,13 +52,13 @@ def step(key: Array, state: HeteroscedasticState, model: Heteroscedastic) -> Het
     base, variance = model.given(state.precision), state.base.noise_variance
     trees = regression.step_trees(mean_key, state.base, base)
     # Where all outcomes are equal, nothing else would stop the precision short of overflow.
-    residuals = jnp.sqrt((base.target - trees.fit) ** 2 + LEAST_SIGMA**2)
-    halves = jnp.full_like(residuals, 0.5) if base.counts is None else base.counts / 2
-    log_exposure = jnp.log(model.base.weights * residuals**2 / (2 * variance))
+    misses = jnp.sqrt((base.target - trees.fit) ** 2 + LEAST_SIGMA**2)
+    halves = jnp.full_like(misses, 0.5) if base.counts is None else base.counts / 2
+    log_exposure = jnp.log(model.base.weights * misses**2 / (2 * variance))
     precision, _ = sweep.step_counts(
         precision_key, state.precision, model.precision_prior, base.bins, halves, log_exposure
     )
-    variance = regression.update_noise(noise_key, variance, residuals, model.given(precision))
+    variance = regression.update_noise(noise_key, variance, misses, model.given(precision))
     return HeteroscedasticState(RegressionState(trees, variance), precision)
 
 
@@ -74,4 +74,10 @@ def observe(state: HeteroscedasticState, model: Heteroscedastic) -> Observation:
     return seen._replace(scalars=scalars, others={"precision": state.precision})
 
 
-HETEROSCEDASTIC = Gibbs(init, step, observe)
+def residuals(state: HeteroscedasticState, model: Heteroscedastic) -> Residuals:
+    """Weigh the rows as the user did. The fitted precisions would hide a bias of the mean."""
+    variance = state.base.noise_variance * jnp.exp(-state.precision.fit)
+    return regression.residuals(replace(state.base, noise_variance=variance), model.base)
+
+
+HETEROSCEDASTIC = Gibbs(init, step, observe, residuals)

@@ -18,7 +18,7 @@ from jax import Array, lax
 from jaxbart.forest.bins import ByRow
 from jaxbart.forest.variates import log_gamma_variates
 from jaxbart.models import regression
-from jaxbart.models.gibbs import Gibbs, Observation, Start
+from jaxbart.models.gibbs import Gibbs, Observation, Residuals, Start
 from jaxbart.models.regression import Regression, RegressionState
 
 FREEDOM = 2  # Of the half-t. With 2, each correlation is uniform.
@@ -225,4 +225,9 @@ def observe(state: MixedState, model: Mixed) -> Observation:
     return Observation(state.base.trees, scalars, link, inputs=(model.design,))
 
 
-MIXED = Gibbs(init, step, observe)
+def residuals(state: MixedState, model: Mixed) -> Residuals:
+    """Show what the forest and the effects leave."""
+    return regression.residuals(state.base, model.less(state.effects))
+
+
+MIXED = Gibbs(init, step, observe, residuals)

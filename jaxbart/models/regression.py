@@ -1,7 +1,6 @@
 """Regression with Gaussian noise: `target ~ Normal(fit, noise_variance / weights)`."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +11,12 @@ from jax.typing import ArrayLike
 from jaxbart.forest import sweep
 from jaxbart.forest.bins import Bins, ByRow
 from jaxbart.forest.prior import ForestPrior
-from jaxbart.forest.pytrees import map_parts
 from jaxbart.forest.variates import log_gamma_variates, slice_step
 from jaxbart.hosts import ALONE, Hosts
-from jaxbart.models.gibbs import Gibbs, Observation, Start
+from jaxbart.models.gibbs import Gibbs, Observation, Residuals, Start
 
 LEAST_SIGMA = 1e-6  # As a share of the range of y: float32 resolves the fit little further.
+NEGLIGIBLE_SIGMA = 0.03  # Likewise. Smaller residuals are mostly the steps of a smooth slope.
 COOLING_SHARE, COOLING_FACTOR = 0.8, 1e-4  # Of the warm-up, and of the variance.
 
 
@@ -72,11 +71,6 @@ class Regression:
         return model if counts is None else replace(model, counts=bins.pad_on_host(counts))
 
 
-def with_warmup_left(model: Any, left: Array) -> Any:
-    """Set the share of the warm-up that is left, in any regression that `model` holds."""
-    return map_parts(Regression, lambda part: replace(part, warmup_left=left), model)
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class RegressionState:
@@ -108,17 +102,17 @@ def step(key: Array, state: RegressionState, model: Regression) -> RegressionSta
     return RegressionState(trees, variance)
 
 
-def _tally(residuals: Array, model: Regression) -> tuple[Array, Array]:
+def _tally(misses: Array, model: Regression) -> tuple[Array, Array]:
     """Give half the number of observations, and half their weighted sum of squares."""
     bins = model.bins
     weights = jnp.where(bins.is_data, bins.pad(model.weights), 0)
     count = bins.count(weights > 0) if model.counts is None else bins.sum_rows(model.counts)
-    return count / 2, bins.sum_rows(weights * bins.pad(residuals) ** 2) / 2
+    return count / 2, bins.sum_rows(weights * bins.pad(misses) ** 2) / 2
 
 
-def update_noise(key: Array, variance: Array, residuals: Array, model: Regression) -> Array:
-    """Update the noise variance given `(row,)` residuals."""
-    prior, (half_count, half_squares) = model.noise_prior, _tally(residuals, model)
+def update_noise(key: Array, variance: Array, misses: Array, model: Regression) -> Array:
+    """Update the noise variance given the `(row,)` residuals."""
+    prior, (half_count, half_squares) = model.noise_prior, _tally(misses, model)
     concentration, scale = half_count + prior.concentration, half_squares + prior.scale
     if prior.bounds is None:
         drawn = scale * jnp.exp(-log_gamma_variates(key, concentration))
@@ -141,4 +135,10 @@ def observe(state: RegressionState, model: Regression) -> Observation:
     return Observation(state.trees, scalars, lambda sums: sums)
 
 
-REGRESSION = Gibbs(init, step, observe)
+def residuals(state: RegressionState, model: Regression) -> Residuals:
+    """Show how far the fit misses each row."""
+    variances = model.weights * (state.noise_variance + model.weights * NEGLIGIBLE_SIGMA**2)
+    return Residuals(model.weights * (model.target - state.trees.fit), variances, model.weights)
+
+
+REGRESSION = Gibbs(init, step, observe, residuals)

@@ -56,8 +56,8 @@ def test_a_run_in_two_stages_is_the_whole_run(vectorised, stop):
     schedule, bar = Schedule(3, 37, 20, 7), progress_bar(1, False)
     chains = Chains(WALK, KEY, 1000, 3, PLACES[vectorised])
 
-    first, snapshot = chains.run(schedule, stop, bar)
-    second, _ = chains.run(schedule, schedule.num_sweeps, bar, snapshot, schedule.draws_by(stop))
+    first, snapshot, _ = chains.run(schedule, stop, bar)
+    second, *_ = chains.run(schedule, schedule.num_sweeps, bar, snapshot, schedule.draws_by(stop))
 
     whole = run_sampler(WALK, KEY, 1000, schedule, PLACES[False])["sum"]
     np.testing.assert_array_equal(np.hstack([x["sum"] for x in (first, second) if x]), whole)

@@ -135,8 +135,8 @@ def test_every_model_lowers_for_cuda_and_exchanges_no_rows(name, monkeypatch):
     def export(sampler, layout, key, numbers, data):
         start = chunks.jitted_start(sampler.init, layout.mesh, data, key, numbers)
         state = start.eval_shape(data, key, numbers)
-        chunk = chunks._jitted_chunk(sampler.step, sampler.record, sampler.warm, layout)
-        leaves, structure = jax.tree.flatten((data, state, key, numbers, np.zeros(5, np.int32)))
+        chunk = chunks._jitted_chunk(*sampler[1:], layout)
+        leaves, structure = jax.tree.flatten((data, state, key, numbers, np.zeros(6, np.int32)))
         flat = jax.jit(lambda *x: jax.tree.leaves(chunk.__wrapped__(*structure.unflatten(x))))
         raise ExportedError(jax.export.export(flat, platforms=["cuda"])(*leaves), data)
 

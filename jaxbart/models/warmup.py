@@ -1,0 +1,42 @@
+"""What a warm-up does differently, so that chains find the signal. Kept draws never see it.
+
+Where no single split shows anything, as in a parity, the first trees find nothing. The sampled
+scale of the leaves then collapses and the proportions settle on idle features, after which no
+tree can find anything. So both are held for a while.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbart.forest.prior import ForestPrior
+from jaxbart.forest.pytrees import map_parts
+from jaxbart.models.counts import Counts
+from jaxbart.models.regression import Regression
+
+# The shares of the warm-up for which the proportions stand still, and the scale cannot fall.
+HELD_PROPORTIONS, HELD_SCALE = 0.2, 0.4
+# Meanwhile, a bold warm-up raises each chance of a split to this power, and has larger leaves.
+BOLD_POWER, BOLD_LOG_STRETCH = 0.25, 1.0
+
+
+def ease(model: Any, left: Array, is_bold: Array) -> Any:
+    """Give the model that a sweep sees, when the share `left` of the warm-up is still to go."""
+    is_early = left > 1 - HELD_SCALE
+
+    def ease_prior(prior: ForestPrior) -> ForestPrior:
+        chances, (low, high) = prior.split_probs, prior.stretch_bounds
+        deep = jnp.maximum(chances, jnp.minimum(chances**BOLD_POWER, 0.99))
+        least = jnp.minimum(jnp.where(is_bold, jnp.float32(BOLD_LOG_STRETCH), 0), high)
+        return replace(
+            prior,
+            split_probs=jnp.where(is_early & is_bold, deep, chances),
+            stretch_bounds=(jnp.where(is_early, least, low), high),
+            holds_proportions=left > 1 - HELD_PROPORTIONS,
+        )
+
+    model = map_parts(Regression, lambda part: replace(part, warmup_left=left), model)
+    model = map_parts(Counts, lambda part: replace(part, warmup_left=left), model)
+    return map_parts(ForestPrior, ease_prior, model)
