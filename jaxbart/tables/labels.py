@@ -70,7 +70,6 @@ def find_classes(y: Column, classes: np.ndarray) -> np.ndarray:
     """Give each label's place among the trained `classes`, or a negative number if it has none."""
     cells, places = y.labels().present()
     refuse_rows("y is missing", places < 0)
-    names = [plain_text(x) if isinstance(x, str) else level_name(x) for x in classes.tolist()]
     exact = {cell: number for number, cell in enumerate(classes.tolist())}
-    loose = match_levels("y", names, cells)
+    loose = match_levels("y", list(map(level_name, classes.tolist())), cells)
     return np.array([exact.get(*pair) for pair in zip(cells, loose, strict=True)])[places]

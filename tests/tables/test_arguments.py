@@ -89,6 +89,8 @@ def test_later_labels_find_their_classes():
     found = find_classes(column(["YES", "no ", "No", "maybe"]), np.array(["no", "yes"]))
     assert found.tolist() == [1, 0, 0, -1]
     assert find_classes(column(["3.0", 3, 12.0, "12"]), np.array([3, 12])).tolist() == [0, 0, 1, 1]
+    truths = column(["True", "false", True, "TRUE"])
+    assert find_classes(truths, np.array(["FALSE", "TRUE"])).tolist() == [1, 0, 1, 1]
     with pytest.warns(UserWarning, match="y has.*'No' and 'no'"):
         assert classes_of(["no", "No", "yes", "no"])[0] == ["No", "no", "yes"]
 
