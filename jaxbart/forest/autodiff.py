@@ -1,7 +1,7 @@
-"""Update a forest under a log density that the user wrote, by reading its form off derivatives.
+"""Update a forest under a log density that the user wrote, by way of its derivatives.
 
-A density that is a sum over rows, each of them normal or Poisson in the fit, is fixed by its first
-two derivatives. So the update is the exact one of `step` or `step_counts`.
+A normal or Poisson density is fixed by its first two derivatives, so it gets the plain sweep. Any
+other gets the sweep with a correction in each visit.
 """
 
 from collections.abc import Callable
@@ -11,61 +11,74 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbart.forest.bins import Bins
+from jaxbart.forest.forms import NORMAL, ONE, POISSON, has_form
+from jaxbart.forest.likelihoods import General, Likelihood, Multiplicative, Quadratic, derivatives
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.promotion import standard_promotion
-from jaxbart.forest.sweep import ForestState, StepInfo, step, step_counts
+from jaxbart.forest.sweep import ForestState, StepInfo, sweep
+from jaxbart.forest.terms import Terms
 
-LogDensity = Callable[[Array], Array]
-
-TOLERANCE = 1e-3  # On the gradient, relative to the size of its terms.
-
-
-def _derivatives(log_density: LogDensity, fit: Array) -> tuple[Array, Array]:
-    slope, curvature = jax.jvp(jax.grad(log_density), (fit,), (jnp.ones_like(fit),))
-    # Where the true curvature is tiny, the terms that make it up can round to just below 0.
-    return slope, jnp.maximum(-curvature, 0)
+ROUNDING = 1e-3  # A derivative may fall this far below 0, relative to the size of its terms.
 
 
 @standard_promotion
 def step_given(
-    key: Array, state: ForestState, prior: ForestPrior, bins: Bins, log_density: LogDensity
+    key: Array,
+    state: ForestState,
+    prior: ForestPrior,
+    bins: Bins,
+    log_density: Callable[[Array], Array],
 ) -> tuple[ForestState, StepInfo]:
-    """Update the forest once, given `log_density(fit)`: a scalar, with no prior of the forest.
+    """Update the forest once, under any log-likelihood that JAX can differentiate.
 
-    Each row's fit must enter linearly into the mean of normal observations of its own. With
-    `leaves="log-gamma"`, it must instead add to the log of a Poisson rate or of a precision.
-    `check_log_density` tests that, and the first step of a chain calls it.
+    Parameters
+    ----------
+    key, state, prior, bins
+        As for `step`. The prior may have any kind of leaf.
+    log_density : callable
+        `log_density(fit)` takes the `(row,)` sum of the trees and gives a scalar, without the
+        prior of the forest. It must be finite at `state.fit`, or else the new fit is NaN. A move
+        to where it is NaN or minus infinity is rejected.
+
+    Returns
+    -------
+    ForestState
+    StepInfo
+
+    Examples
+    --------
+    >>> import jax, numpy as np
+    >>> from jaxbart import ForestPrior, SplitNet, init, step_given
+    >>> X = np.linspace(0, 1, 50)[:, None]
+    >>> net, key, signs = SplitNet.from_data(X), jax.random.key(0), np.sign(X[:, 0] - 0.5)
+    >>> bins, prior = net.encode(X), ForestPrior.create(net, num_trees=20, scale=2.0)
+    >>> def logit(fit):
+    ...     return jax.nn.log_sigmoid(signs * fit).sum()
+    >>> state, info = step_given(key, init(key, prior, bins), prior, bins, logit)
+    >>> state.fit.shape
+    (50,)
     """
-    # Unlike `cond`, a loop is skipped under `vmap` if no chain is at its first step.
-    is_first = (state.num_sweeps == 0).astype(jnp.int32)
-    jax.lax.fori_loop(
-        0, is_first, lambda *_: check_log_density(log_density, prior, state.fit), None
-    )
-    slope, curvature = _derivatives(log_density, state.fit)
-    if prior.leaf_kind == "log-gamma":
-        counts = jnp.maximum(slope + curvature, 0)
-        return step_counts(key, state, prior, bins, counts, jnp.log(curvature) - state.fit)
-    target = state.fit + jnp.where(curvature == 0, 0, slope / curvature)
-    return step(key, state, prior, bins, target, curvature)
+    return sweep(key, state, prior, bins, read_likelihood(log_density, state.fit, prior, bins))
 
 
-def check_log_density(log_density: LogDensity, prior: ForestPrior, fit: Array) -> None:
-    """Raise an error, also under `jit`, unless `log_density` has the form that `prior` needs."""
+def read_likelihood(
+    log_density: Callable[[Array], Array], fit: Array, prior: ForestPrior, bins: Bins
+) -> Likelihood:
+    """Put `log_density` into the quickest form that is exact under the leaves of `prior`."""
+    # JAX would reuse the trace of a function that it has seen, with the data it closed over then.
+    traced, result = jax.make_jaxpr(lambda fit: log_density(fit), return_shape=True)(fit)
+    if getattr(result, "shape", None) != () or not jnp.issubdtype(result.dtype, jnp.floating):
+        raise ValueError(f"log_density must give one float, the sum over the rows; got {result}.")
     is_counts = prior.leaf_kind == "log-gamma"
-    slope, curvature = _derivatives(log_density, fit)
-    change = jax.random.normal(jax.random.key(0), fit.shape, fit.dtype)
-    change *= 1 if is_counts else prior.scale
-    fall = curvature * (jnp.expm1(change) if is_counts else change)
-    kept = jnp.maximum(slope, -curvature) if is_counts else jnp.where(curvature > 0, slope, 0)
-    error = jax.grad(log_density)(fit + change) - (kept - fall)
-    size = jnp.abs(slope) + jnp.abs(fall) + curvature * jnp.abs(fit)
-    jax.debug.callback(_refuse, jnp.all(jnp.abs(error) <= TOLERANCE * size))
-
-
-def _refuse(has_the_form: Array) -> None:
-    if not has_the_form:
-        raise ValueError(
-            "The forest has no exact update under this log density. It must be finite, and each "
-            "row's fit must enter linearly into the mean of normal observations of its own; or "
-            'with leaves="log-gamma", add to the log of a Poisson rate or of a precision.'
-        )
+    if not has_form(traced, POISSON if is_counts else NORMAL):
+        return General(Terms.of(traced), bins.num_rows)
+    if has_form(traced, ONE):
+        slope = curvature = jnp.zeros_like(fit)
+    else:
+        _, slope, curvature = derivatives(Terms.of(traced), fit)
+    if not is_counts:
+        return Quadratic(*map(bins.pad, (slope, curvature, fit)))
+    # Small derivatives can round to just below 0. Those far below have no conjugate update.
+    rows, least = (slope + curvature, curvature), -ROUNDING * (jnp.abs(slope) + jnp.abs(curvature))
+    counts, expected = (jnp.where(x >= least, jnp.maximum(x, 0), jnp.nan) for x in rows)
+    return Multiplicative(*map(bins.pad, (counts, expected, fit)))

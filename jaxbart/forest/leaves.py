@@ -33,6 +33,10 @@ STIRLING = np.polynomial.Chebyshev.interpolate(
 class Leaves(Protocol):
     """A prior with mean 0, and a variance of about `1 / precision`."""
 
+    @property
+    def precision(self) -> Array:
+        """The scalar that sets the spread of the prior."""
+
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         """Draw leaves from the prior."""
 
@@ -191,6 +195,13 @@ class LogGammaLeaves:
 
     def log_density(self, mean_energy: Array) -> Array:
         return -_log_gamma_integral(self.shape, self.rate) - self.precision * mean_energy
+
+    def log_ratio_to_normal(self, value: Array) -> Array:
+        """Give the log density of a leaf, less that of a normal one with the same precision."""
+        normal = GaussianLeaves(self.precision)
+        # Both `log_density`s leave out log(2 pi) / 2, and this one also what is added here.
+        own = self.log_density(self.energy(value)) + value - jnp.expm1(value) / 2
+        return own - normal.log_density(normal.energy(value))
 
     def randomness(self, key: Array, is_current: Array) -> Array:
         # Failures must be independent between states, so the candidates share nothing.

@@ -6,7 +6,9 @@ shift keeps, so the proposal is symmetric.
 """
 
 from dataclasses import replace
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -47,12 +49,12 @@ def log_prior_with_cut(
 def shift_inner_cuts(
     bits: Array,
     forest: Forest,
-    working: Array,
+    working: Any,
     likelihood: Likelihood,
     prior: ForestPrior,
     table: ColumnTable,
     bins: Bins,
-) -> tuple[Forest, Array, Array]:
+) -> tuple[Forest, Any, Array]:
     """Try one shift in each tree with an inner split; `bits` is uint32 of shape `(4, tree)`.
 
     Returns the forest, the working rows and the numbers of shifts accepted and proposed.
@@ -76,16 +78,15 @@ def shift_inner_cuts(
     possible = (slot > 0) & (after > -jnp.inf)
     queue = jnp.nonzero(possible, size=forest.num_trees)[0].astype(jnp.int32)
 
-    def try_shift(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def try_shift(turn: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
         working, accepted = carry
         tree = queue[turn]
         [(was_right, is_right)] = find_groups(bins, column, box, slot, both_cuts, tree).masks
         moved, rightward = was_right ^ is_right, jnp.where(new_cut[tree] < cut[tree], 1, -1)
         change = cross_split(forest, tree, slot[tree], bins, moved, rightward)
-        gains = likelihood.recentre(likelihood.row_sums(working), change)[1]
-        accept = bins.sum_rows(gains) > threshold[tree]
         shifted = likelihood.advance(working, likelihood.increment(change))
-        working = jnp.where(accept, shifted, working)
+        accept = likelihood.gain(bins, working, shifted, change) > threshold[tree]
+        working = jax.tree.map(lambda new, old: jnp.where(accept, new, old), shifted, working)
         return working, lax.dynamic_update_index_in_dim(accepted, accept, tree, 0)
 
     start = working, jnp.zeros_like(possible)

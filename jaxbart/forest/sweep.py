@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbart.forest.bins import Bins
+from jaxbart.forest.corrections import correct_sites
 from jaxbart.forest.evaluation import evaluate, evaluate_if
 from jaxbart.forest.growth import grow_forest
-from jaxbart.forest.likelihoods import Additive, Likelihood, Multiplicative
+from jaxbart.forest.likelihoods import Additive, General, Likelihood, Multiplicative
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.promotion import standard_promotion
 from jaxbart.forest.proportions import Proportions, sample_proportions, update_proportions
@@ -209,7 +210,8 @@ def sweep(
     key: Array, state: ForestState, prior: ForestPrior, bins: Bins, likelihood: Likelihood
 ) -> tuple[ForestState, StepInfo]:
     """Update every tree, and then the proportions and the scale."""
-    if isinstance(likelihood, Multiplicative) != (prior.leaf_kind == "log-gamma"):
+    is_general, is_counts = isinstance(likelihood, General), isinstance(likelihood, Multiplicative)
+    if not is_general and is_counts != (prior.leaf_kind == "log-gamma"):
         raise ValueError(
             'step_counts needs leaves="log-gamma", and step any other kind; the prior has '
             f"{prior.leaf_kind!r}."
@@ -219,15 +221,16 @@ def sweep(
     keys = jax.random.split(key, 2 * num_rounds + 2)
     leaves = prior.leaves(state.log_stretch)
     table = state.proportions.table
+    visit: Callable[..., Any] = correct_sites if is_general else visit_sites
 
-    def run_round(turn: Array, carry: tuple[Forest, Array, Array]) -> tuple[Forest, Array, Array]:
+    def run_round(turn: Array, carry: tuple[Forest, Any, Array]) -> tuple[Forest, Any, Array]:
         forest, working, totals = carry
         move_key, leaf_key = keys[2 * turn], keys[2 * turn + 1]
         bits = jax.random.bits(move_key, (11, prior.num_trees), jnp.uint32)
         site_bits, choice_bits, shift_bits = bits[:6], bits[6], bits[7:]
 
         sites = choose_sites(site_bits, forest, prior, table)
-        working, new, values = visit_sites(
+        working, new, values = visit(
             to_uniform(choice_bits), leaf_key, sites, working, likelihood, leaves, bins
         )
         forest = apply_sites(forest, sites, new, values)
@@ -250,6 +253,8 @@ def sweep(
     refresh = state.num_sweeps % REFRESH_PERIOD == 0
     fresh = evaluate_if(refresh, forest, bins)
     fit = jnp.where(refresh, fresh, likelihood.to_fit(working)[: bins.num_rows])
+    if isinstance(likelihood, General):
+        fit = jnp.where(likelihood.is_finite(bins, working), fit, jnp.nan)
     if prior.sparse:
         update = partial(update_proportions, keys[-1], forest=forest, prior=prior)
         if prior.holds_proportions is not None:

@@ -58,16 +58,63 @@ def log_evidence(candidates: Array) -> list[Array]:
     return [reduce(jnp.add, (candidates[0, i] for i in np.unique(leaves))) for leaves in CANDIDATE]
 
 
+def score_states(sites: Sites, tree: Array, candidates: Array) -> list[Array]:
+    """Give the log posterior weight of each state of one tree's site."""
+    evidence = enumerate(log_evidence(candidates))
+    return [entry(sites.log_weights, state, tree) + term for state, term in evidence]
+
+
 def choose_state(uniform: Array, state: Array, scores: Sequence[Array]) -> Array:
     """Move among three states by a Metropolised Gibbs step (Liu 1996), which favours leaving.
 
     A score of NaN holds the state.
     """
+    go_ahead, go_behind = _chances_to_leave(state, scores)
+    turn = jnp.where(uniform < go_ahead, 1, jnp.where(1 - uniform < go_behind, 2, 0))
+    return lax.rem(state + turn, jnp.int32(3))
+
+
+def _chances_to_leave(state: Array, scores: Sequence[Array]) -> tuple[Array, Array]:
     here, ahead, behind = (_pick(state, [*scores[turn:], *scores[:turn]]) for turn in range(3))
     go_ahead = 1 / (jnp.exp(behind - ahead) + jnp.exp(jnp.maximum(here - ahead, 0)))
     go_behind = 1 / (jnp.exp(ahead - behind) + jnp.exp(jnp.maximum(here - behind, 0)))
-    turn = jnp.where(uniform < go_ahead, 1, jnp.where(1 - uniform < go_behind, 2, 0))
-    return lax.rem(state + turn, jnp.int32(3))
+    return go_ahead, go_behind
+
+
+def log_weight_over_chance(state: Array, new: Array, scores: Sequence[Array]) -> Array:
+    """Give the score of `new`, less the log of the chance that `choose_state` goes to it."""
+    here, there, other = (_pick(index, scores) for index in (state, new, 3 - state - new))
+    # A state that cannot be reached has the chance NaN or 0.
+    leave = reduce(jnp.add, (jnp.where(x > 0, x, 0) for x in _chances_to_leave(state, scores)))
+    stay = here - jnp.log1p(-jnp.minimum(leave, 1))
+    return jnp.where(state == new, stay, jnp.logaddexp(other, jnp.maximum(here, there)))
+
+
+def choose_move(
+    uniform: Array, state: Array, old: Sequence[Array], candidates: Array, scores: Sequence[Array]
+) -> tuple[Array, Array]:
+    """Give the groups' new values and then the new state, and how much each value rose."""
+    state = choose_state(uniform, state, scores)
+    new = [_pick(state, [candidates[1, i] for i in of_group]) for of_group in CANDIDATE.T]
+    place = lax.iota(jnp.int32, 4)  # On a GPU, XLA repeats the decision for each entry of a stack.
+    result = jnp.where(place == 3, state.astype(jnp.float32), _pick(place, new))
+    return lax.optimization_barrier((result, result - _pick(place, old)))
+
+
+def group_bounds(sites: Sites) -> Array:
+    """Give the `(3, tree)` codes above which each group starts."""
+    # A floor that the compiler knew to be 0 would be tested on bytes, and widened at a cost.
+    return jnp.stack([jnp.minimum(sites.slot, 0), *sites.cuts])
+
+
+def group_increments(
+    likelihood: Likelihood, masks: Sequence[Array], changes: Sequence[Array]
+) -> Array:
+    """Give each row's increment when the fit rises by `changes` between the nested `masks`."""
+    increment = likelihood.increment(jnp.zeros(masks[0].shape, jnp.float32))
+    for mask, change in zip(masks, changes, strict=True):
+        increment = jnp.where(mask, likelihood.increment(change), increment)
+    return increment
 
 
 def _pick(state: Array, options: Sequence[Array]) -> Array:
@@ -89,23 +136,14 @@ def visit_sites(
     values of the groups `(3, tree)`.
     """
     randomness = leaves.randomness(leaf_key, sites.state[:, None] == STATE_OF_CANDIDATE)
-    # A floor that the compiler knew to be 0 would be tested on bytes, and widened at a cost.
-    bounds = jnp.stack([jnp.minimum(sites.slot, 0), *sites.cuts])
-    num_trees = len(sites.slot)
+    num_trees, bounds = len(sites.slot), group_bounds(sites)
     size = min(BLOCK, num_trees) if bins.accelerated else 1
 
     def decide(tree: Array, groups: Sequence[Sums]) -> tuple[Array, list[Array]]:
-        """Give the groups' new values and the new state, and how much each value rose."""
         old = [entry(sites.values, group, tree) for group in range(3)]
         candidates = weigh_candidates(likelihood, leaves, entry(randomness, tree), groups, old)
-        scores = [
-            entry(sites.log_weights, i, tree) + e for i, e in enumerate(log_evidence(candidates))
-        ]
-        state = choose_state(entry(uniforms, tree), entry(sites.state, tree), scores)
-        new = [_pick(state, [candidates[1, i] for i in of_group]) for of_group in CANDIDATE.T]
-        place = lax.iota(jnp.int32, 4)  # A GPU would choose anew for each part of a stack.
-        result = jnp.where(place == 3, state.astype(jnp.float32), _pick(place, new))
-        result, changes = lax.optimization_barrier((result, result - _pick(place, old)))
+        state, scores = entry(sites.state, tree), score_states(sites, tree, candidates)
+        result, changes = choose_move(entry(uniforms, tree), state, old, candidates, scores)
         return result, list(changes[:3])
 
     def visit_block(block: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -116,10 +154,7 @@ def visit_sites(
             rows = likelihood.row_sums(working)
             sums = tally.next_sums() if tally else sum_groups(bins, masks, rows)
             result, changes = decide(first + i, sums)
-            increment = likelihood.increment(jnp.zeros_like(working))
-            for mask, change in zip(masks, changes, strict=True):
-                increment = jnp.where(mask, likelihood.increment(change), increment)
-            working = likelihood.advance(working, increment)
+            working = likelihood.advance(working, group_increments(likelihood, masks, changes))
             tally = tally and tally.after(changes)
             decided.append(result)
         return working, lax.dynamic_update_slice_in_dim(

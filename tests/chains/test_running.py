@@ -5,11 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.scipy.stats import bernoulli, norm, poisson, t
 
 import jaxbart
-from jaxbart import ForestPrior, SplitNet, evaluate, init, run_chains, step, step_counts, step_given
-from jaxbart.forest.autodiff import check_log_density
+from jaxbart import ForestPrior, SplitNet, evaluate, init, run_chains, step
 from tests import reference as ref
 
 KEY = jax.random.key(0)
@@ -108,55 +106,3 @@ def test_traced_rows_get_the_codes_of_host_rows(x64):
 
     np.testing.assert_array_equal(traced.codes, net.encode(new).codes, strict=True)
     np.testing.assert_array_equal(planes, ref.shaped(traced, True).planes)
-
-
-SDS, COUNTS = np.float32(np.linspace(0.2, 2, 83)), np.float32(np.arange(83) % 5)
-SEEN = np.arange(83) % 4 > 0
-
-
-@pytest.mark.parametrize(
-    ("leaves", "log_density", "direct", "arguments"),
-    [
-        (
-            "gaussian",
-            lambda f: (SEEN * norm.logpdf(TARGET, 1 - 2 * f, SDS)).sum(),
-            step,
-            ((1 - TARGET) / 2, 4 * SEEN / SDS**2),
-        ),
-        (
-            "log-gamma",
-            lambda f: poisson.logpmf(COUNTS, SDS * jnp.exp(f)).sum(),
-            step_counts,
-            (COUNTS, np.log(SDS)),
-        ),
-    ],
-    ids=["normal", "poisson"],
-)
-def test_a_log_density_gives_the_step_that_it_stands_for(leaves, log_density, direct, arguments):
-    prior = ForestPrior.create(NET, leaves=leaves, **SHAPE)
-    state, given, direct = (
-        init(KEY, prior, BINS),
-        jax.jit(step_given, static_argnums=4),
-        jax.jit(direct),
-    )
-
-    for key in jax.random.split(KEY, 20):
-        expected, _ = direct(key, state, prior, BINS, *arguments)
-        state, _ = given(key, state, prior, BINS, log_density)
-        np.testing.assert_allclose(state.fit, expected.fit, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    "log_density",
-    [
-        lambda f: bernoulli.logpmf(TARGET > 0, jax.nn.sigmoid(f)).sum(),
-        lambda f: t.logpdf(TARGET - f, 30).sum(),
-        lambda f: norm.logpdf(TARGET, f + 0.1 * jnp.roll(f, 1)).sum(),
-        lambda f: norm.logpdf(TARGET * np.nan, f).sum(),
-        lambda f: f.sum(),
-    ],
-    ids=["logit", "student", "rows-that-mix", "nan", "linear"],
-)
-def test_a_log_density_with_no_exact_step_is_refused(log_density):
-    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="no exact update"):
-        check_log_density(log_density, ForestPrior.create(NET), jnp.zeros(83))

@@ -169,13 +169,11 @@ LEAF_DENSITIES = {
 }
 
 
-def integrate_one_tree(trees, codes, kind, log_stretches):
+def integrate_one_tree(trees, codes, kind, log_stretches, log_likelihood):
     """Give `(tree, stretch)` evidences, and `(tree, stretch, 2, row)` moments of the fit."""
     x = np.sinh(np.linspace(-6, 6, 6001))
     x = BOUND * np.linspace(-1, 1, 2001) * (1 - 1e-12) if kind == "truncated" else x
-    by_row = -PRECISION[:, None] * (Y[:, None] - x) ** 2 / 2
-    if kind == "log-gamma":
-        by_row = COUNTS[:, None] * x - WEIGHTS[:, None] * np.exp(x.clip(max=50))
+    by_row = log_likelihood(x[:, None]).T
     prior = LEAF_DENSITIES[kind](x, SCALE * np.exp(log_stretches)[:, None]) * np.gradient(x)
     prior[:, [0, -1]] /= 2
 
@@ -190,25 +188,15 @@ def integrate_one_tree(trees, codes, kind, log_stretches):
     return evidence, moments
 
 
-@pytest.mark.parametrize(
-    ("kind", "sample_scale"), [*((kind, True) for kind in LEAF_DENSITIES), ("log-gamma", False)]
-)
-def test_each_kind_of_leaf_matches_quadrature(kind, sample_scale):
-    net, bound = SplitNet.from_data(X), BOUND if kind == "truncated" else None
-    prior = make_prior(net, 1, leaves=kind, leaf_bound=bound, sample_scale=sample_scale)
-    bins, box = net.encode(X), ref.root_box(net.num_cuts)
-    trees, probs = list(ref.all_trees(box, DEPTH)), ref.polynomial(0.8, 0.7, DEPTH)
-    stretches = 2.6 * (np.arange(-29, 30, 2) / 30 if sample_scale else np.zeros(1))
-    joint, moments = integrate_one_tree(trees, ref.data_codes(bins), kind, stretches)
-    joint *= np.array([[ref.tree_prior(tree, box, probs, np.ones(2))] for tree in trees])
-    joint *= stats.norm.pdf(stretches, scale=1.3)
-    joint /= joint.sum()
+NET = SplitNet.from_data(X)
 
-    advance, data = step, (Y, PRECISION)
-    if kind == "log-gamma":
-        advance, data = step_counts, (COUNTS, jnp.log(WEIGHTS))
-    keys, fits, log_stretches = run_chains(
-        lambda key, state: advance(key, state, prior, bins, *data)[0],
+
+def run_one_tree(kind, sample_scale, advance):
+    """Give the trees, fits and stretches of chains that go on by `advance`, a kind of `step`."""
+    bins, bound = NET.encode(X), BOUND if kind == "truncated" else None
+    prior = make_prior(NET, 1, leaves=kind, leaf_bound=bound, sample_scale=sample_scale)
+    return run_chains(
+        lambda key, state: advance(key, state, prior, bins)[0],
         init(jax.random.key(0), prior, bins),
         lambda state: (tree_keys(state.forest), state.fit, state.log_stretch),
         num_chains=100,
@@ -216,8 +204,39 @@ def test_each_kind_of_leaf_matches_quadrature(kind, sample_scale):
         num_draws=150,
     )
 
+
+def assert_matches_quadrature(draws, kind, sample_scale, log_likelihood):
+    """`log_likelihood` takes a `(point, 1)` leaf value, and gives `(point, row)` terms."""
+    codes, box = ref.data_codes(NET.encode(X)), ref.root_box(NET.num_cuts)
+    trees, probs = list(ref.all_trees(box, DEPTH)), ref.polynomial(0.8, 0.7, DEPTH)
+    stretches = 2.6 * (np.arange(-29, 30, 2) / 30 if sample_scale else np.zeros(1))
+    joint, moments = integrate_one_tree(trees, codes, kind, stretches, log_likelihood)
+    joint *= np.array([[ref.tree_prior(tree, box, probs, np.ones(2))] for tree in trees])
+    joint *= stats.norm.pdf(stretches, scale=1.3)
+    joint /= joint.sum()
+
+    keys, fits, log_stretches = draws
     assert_tree_frequencies(index_of(keys, trees), trees, joint.sum(axis=1))
     for power in 1, 2:
         expected = np.einsum("ts,tsr->r", joint, moments[:, :, power - 1])
         assert_mean((fits**power).mean(axis=1), expected)
         assert_mean((log_stretches**power).mean(axis=1), joint.sum(axis=0) @ stretches**power)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sample_scale"), [*((kind, True) for kind in LEAF_DENSITIES), ("log-gamma", False)]
+)
+def test_each_kind_of_leaf_matches_quadrature(kind, sample_scale):
+    def advance(*forest):
+        if kind == "log-gamma":
+            return step_counts(*forest, COUNTS, jnp.log(WEIGHTS))
+        return step(*forest, Y, PRECISION)
+
+    def log_likelihood(x):
+        if kind == "log-gamma":
+            return COUNTS * x - WEIGHTS * np.exp(x.clip(max=50))
+        return -PRECISION * (Y - x) ** 2 / 2
+
+    draws = run_one_tree(kind, sample_scale, advance)
+
+    assert_matches_quadrature(draws, kind, sample_scale, log_likelihood)

@@ -41,7 +41,7 @@ def test_every_kind_of_prior_lowers(leaves):
             key, state, prior, bins, COUNTS, 1
         )
         if is_rich:
-            state, _ = step_given(key, state, prior, bins, lambda fit: -jnp.sum(fit**2))
+            state, _ = step_given(key, state, prior, bins, lambda fit: -jnp.sum(jnp.abs(fit)))
         return evaluate(state.forest, bins)
 
     keys = jax.random.split(jax.random.key(0), 3)

@@ -5,7 +5,7 @@ import pytest
 
 from jaxbart import ForestPrior, SplitNet, evaluate
 from jaxbart.forest.columns import ColumnTable
-from jaxbart.forest.likelihoods import Additive
+from jaxbart.forest.likelihoods import Additive, General
 from jaxbart.forest.shifts import log_prior_with_cut, shift_inner_cuts
 from tests import reference as ref
 from tests.monte_carlo import assert_mean, run_chains
@@ -37,7 +37,8 @@ def test_the_prior_of_a_shifted_tree_matches_the_naive_one(log_mass):
         np.testing.assert_allclose(found, np.log(expected), rtol=1e-5, atol=1e-5)
 
 
-def test_inner_shifts_alone_sample_the_cuts_given_the_leaves():
+@pytest.mark.parametrize("power", [2, 1], ids=["normal", "general"])
+def test_inner_shifts_alone_sample_the_cuts_given_the_leaves(power):
     rng = np.random.default_rng(0)
     rows = np.column_stack([rng.integers(7, size=41), rng.integers(2, size=41)])
     target, weights = rng.normal(size=41), rng.exponential(0.3, 41)
@@ -46,6 +47,8 @@ def test_inner_shifts_alone_sample_the_cuts_given_the_leaves():
     values, mass = rng.normal(0, 0.7, (32, 1)), np.array([0.3, 0.7])
     table = ColumnTable.create(jnp.log(mass), 4)
     likelihood = Additive(bins.pad(jnp.float32(target)), bins.pad(jnp.float32(weights)))
+    if power == 1:
+        likelihood = General(lambda fit: -weights * jnp.abs(target - fit), len(rows))
 
     def tree(root_cut, inner_cut):
         return {1: (0, root_cut), 2: (1, 1), 3: (0, inner_cut), 6: (1, 1), 7: (1, 1)}
@@ -64,6 +67,6 @@ def test_inner_shifts_alone_sample_the_cuts_given_the_leaves():
         chance = ref.tree_prior(
             tree(*pair), ref.root_box([6, 1]), ref.polynomial(0.95, 0.3, 4), mass
         )
-        posterior[pair] = chance * np.exp(-weights @ residual**2 / 2)
+        posterior[pair] = chance * np.exp(-weights @ np.abs(residual) ** power / power)
     shares = np.array([np.bincount(c @ [7, 1], minlength=49) / len(c) for c in cuts])
     assert_mean(shares, posterior.ravel() / posterior.sum())
