@@ -8,8 +8,8 @@ import jax
 from jax import Array, lax
 
 from jaxbart.adapters.finite import require_finite
+from jaxbart.adapters.stacks import check_shape, start_stack, step_stack
 from jaxbart.forest import sweep
-from jaxbart.forest.autodiff import step_given
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.sweep import ForestState, StepInfo
@@ -37,6 +37,7 @@ def forest_nuts(
     prior: ForestPrior,
     bins: Bins,
     num_warmup: int = 1000,
+    shape: tuple[int, ...] = (),
 ) -> blackjax.base.SamplingAlgorithm:
     """Make the algorithm whose `init(position, rng_key)` warms up and tunes one chain.
 
@@ -44,11 +45,13 @@ def forest_nuts(
     ----------
     log_density : callable
         `log_density(position, fit)` is the log-likelihood plus the log prior of `position`, which
-        is any pytree of unconstrained arrays. In `fit`, it has a form that `step_given` takes.
+        is any pytree of unconstrained arrays. JAX must be able to differentiate it in both.
     prior : ForestPrior
     bins : Bins
     num_warmup : int
         Sweeps that `init` makes. It also spends half as many steps of NUTS on tuning.
+    shape : tuple of int
+        The model has this many independent forests, and `fit` is `(*shape, row)`.
 
     Returns
     -------
@@ -58,13 +61,12 @@ def forest_nuts(
 
     def step(rng_key: Array, state: GibbsState) -> tuple[GibbsState, GibbsInfo]:
         forest_key, nuts_key = jax.random.split(rng_key)
-        trees, moves = step_given(
+        trees, moves = step_stack(
             forest_key, state.trees, prior, bins, lambda fit: log_density(state.position, fit)
         )
         # A state of NUTS holds its log density, which the new fit has made stale.
         nuts = blackjax.nuts(lambda position: log_density(position, trees.fit), **state.tuning)
         moved, info = nuts.step(nuts_key, nuts.init(state.position))
-        require_finite("the forest", trees.fit)
         require_finite("the position or its log density", (moved.position, moved.logdensity))
         return GibbsState(moved.position, trees, state.tuning), GibbsInfo(info, moves)
 
@@ -82,7 +84,8 @@ def forest_nuts(
 
     def init(position: Any, rng_key: Array) -> GibbsState:
         position = jax.tree.map(lambda leaf: jax.numpy.asarray(leaf, float), position)
-        start = GibbsState(position, sweep.init(rng_key, prior, bins), {})
+        trees = start_stack(sweep.init, rng_key, prior, bins, check_shape(shape))
+        start = GibbsState(position, trees, {})
         like = jax.eval_shape(tune_and_run, start, rng_key)[0].tuning
         start = start._replace(tuning=jax.tree.map(jax.numpy.zeros_like, like))
         return lax.scan(tune_and_run, start, jax.random.split(rng_key, NUM_ROUNDS))[0]

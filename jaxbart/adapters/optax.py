@@ -15,8 +15,8 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxbart.adapters.finite import require_finite
+from jaxbart.adapters.stacks import check_shape, start_stack, step_stack
 from jaxbart.forest import sweep
-from jaxbart.forest.autodiff import step_given
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.prior import ForestPrior
 from jaxbart.forest.sweep import ForestState
@@ -38,31 +38,32 @@ class ForestLearner:
     ----------
     log_likelihood : callable
         `log_likelihood(params, fit)` is the sum over all rows, for any pytree `params`; it may add
-        a penalty. In `fit`, it has a form that `step_given` takes.
+        a penalty. JAX must be able to differentiate it in both arguments.
     optimizer : optax.GradientTransformation
         It minimises minus the log-likelihood per row. The gradients are noisy, so let its learning
         rate decay.
     prior : ForestPrior
     bins : Bins
+    shape : tuple of int
+        The model has this many independent forests, and `fit` is `(*shape, row)`.
     """
 
     log_likelihood: Callable[[Any, Array], Array]
     optimizer: optax.GradientTransformation
     prior: ForestPrior
     bins: Bins
+    shape: tuple[int, ...] = ()
 
     def init(self, key: Array, params: Any) -> LearnerState:
         """Start from `params` and a forest of zeros."""
         params = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, float)), params)
-        trees = sweep.init(key, self.prior, self.bins)
+        trees = start_stack(sweep.init, key, self.prior, self.bins, check_shape(self.shape))
         return LearnerState(params, trees, self.optimizer.init(params))
 
     def sample(self, key: Array, state: LearnerState) -> LearnerState:
         """Update the forest alone, which draws from its posterior given the parameters."""
         given = jax.tree_util.Partial(self.log_likelihood, state.params)
-        trees, _ = step_given(key, state.trees, self.prior, self.bins, given)
-        require_finite("the forest", trees.fit)
-        return state._replace(trees=trees)
+        return state._replace(trees=step_stack(key, state.trees, self.prior, self.bins, given)[0])
 
     def step(self, key: Array, state: LearnerState) -> tuple[LearnerState, Array]:
         """Update the forest and then the parameters. Gives the loss per row too."""

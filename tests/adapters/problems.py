@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 from scipy import stats
 
 from jaxbart import ForestPrior, SplitNet, evaluate, sample_prior
@@ -39,3 +40,9 @@ def assert_calibrated(estimates, errors, truth, most_errors):
     assert np.all(
         np.asarray(errors).mean(axis=0)[:2] < most_errors
     )  # The prior alone is calibrated too.
+
+
+def stops(name):
+    """Expect the error of a chain that is not finite, which JAX may wrap in one of its own."""
+    errors = ValueError, jax.errors.JaxRuntimeError
+    return pytest.raises(errors, match=f"stopped being finite in {name}")

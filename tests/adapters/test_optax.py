@@ -51,3 +51,13 @@ def test_a_network_learns_the_noise_scale():
     state = learn(jax.random.key(0), learner, [rng.normal(size=(1, 4)), np.zeros(4)], 2000)
 
     assert np.median(np.abs(np.log(noise(state.params) / sds))) < 0.25
+
+
+def test_parameters_that_overflow_are_an_error(monkeypatch):
+    monkeypatch.setattr(ForestLearner, "sample", lambda self, key, state: state)
+    learner = ForestLearner(partial(log_likelihood, 1e4 * DOSE), optax.sgd(1e37), PRIOR, BINS, (2,))
+    state = learner.init(problems.KEYS[0], {"slope": 0, "log_sigma": 0})
+
+    assert state.trees.fit.shape == (2, len(DOSE))
+    with problems.stops("the parameters"):
+        learner.step(problems.KEYS[0], state)

@@ -10,6 +10,9 @@ from jax import lax
 
 from jaxbart import ForestPrior, SplitNet, init, step_given
 from jaxbart.forest import corrections
+from jaxbart.forest.caution import Caution
+from jaxbart.forest.likelihoods import General
+from jaxbart.forest.sites import choose_sites
 from tests import reference as ref
 from tests.forest.test_enumeration import (
     NET,
@@ -122,3 +125,21 @@ def test_a_chain_far_from_the_mode_finds_it_and_a_nan_is_not_hidden():
     assert np.abs(fit(counts, True) - truth).mean() < 0.05
     assert np.abs(fit(noisy, False) - truth).mean() < 0.05
     assert np.isnan(fit(np.append(np.float32(np.nan), noisy[1:]), False)).all()
+
+
+def test_shared_tests_accept_every_visit_where_the_stand_in_is_exact(monkeypatch):
+    monkeypatch.setattr(corrections, "ROWS_PER_VISIT", 1)
+    monkeypatch.setattr(Caution, "temper", lambda self, sums, precision: sums)
+    prior, key = make_prior(NET, 50), jax.random.key(0)
+    likelihood = General(lambda fit: -3 * (Y - fit) ** 2, len(Y))
+    forest = ref.random_forest(np.random.default_rng(0), NET.num_cuts, 50, prior.max_depth)
+    fit = np.pad(ref.sum_of_trees(forest, ref.data_codes(BINS)), (0, BINS.width - len(Y)))
+
+    @jax.jit
+    def old_and_new_values(forest, fit):
+        table, uniforms = init(key, prior, BINS).proportions.table, jnp.linspace(0.01, 0.99, 50)
+        sites = choose_sites(jax.random.bits(key, (6, 50)), forest, prior, table)
+        given = likelihood.to_working(fit), likelihood, prior.leaves(0.0), BINS
+        return sites.values, corrections.correct_sites(uniforms, key, sites, *given)[2]
+
+    assert np.not_equal(*old_and_new_values(forest, fit)).all()
