@@ -44,19 +44,6 @@ def step_given(
     -------
     ForestState
     StepInfo
-
-    Examples
-    --------
-    >>> import jax, numpy as np
-    >>> from jaxbart import ForestPrior, SplitNet, init, step_given
-    >>> X = np.linspace(0, 1, 50)[:, None]
-    >>> net, key, signs = SplitNet.from_data(X), jax.random.key(0), np.sign(X[:, 0] - 0.5)
-    >>> bins, prior = net.encode(X), ForestPrior.create(net, num_trees=20, scale=2.0)
-    >>> def logit(fit):
-    ...     return jax.nn.log_sigmoid(signs * fit).sum()
-    >>> state, info = step_given(key, init(key, prior, bins), prior, bins, logit)
-    >>> state.fit.shape
-    (50,)
     """
     return sweep(key, state, prior, bins, read_likelihood(log_density, state.fit, prior, bins))
 

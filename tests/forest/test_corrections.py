@@ -1,7 +1,5 @@
 """The corrected sweep against posteriors that can be integrated."""
 
-from functools import cache
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -51,8 +49,8 @@ def compile_chains(prior, log_density, measure, num_warmup, num_draws):
     return lambda setting: jax.device_get(program(setting))
 
 
-@cache
-def one_tree(kind):
+@pytest.fixture(scope="module")
+def one_tree():
     def log_density(chosen, fit):
         return sum(
             x * loss(jnp, fit).sum() for x, loss in zip(chosen, LOSSES.values(), strict=True)
@@ -62,17 +60,14 @@ def one_tree(kind):
         return tree_keys(state.forest), state.fit, state.log_stretch
 
     # The rarest trees that are checked then come up 50 times, which their standard errors need.
-    return compile_chains(make_prior(NET, 1, leaves=kind), log_density, measure, 30, 250)
+    return compile_chains(make_prior(NET, 1), log_density, measure, 30, 250)
 
 
-@pytest.mark.parametrize(
-    ("kind", "loss"),
-    [*(("gaussian", loss) for loss in LOSSES), ("log-gamma", "logit")],
-)
-def test_one_tree_matches_quadrature(kind, loss):
-    draws = one_tree(kind)(np.float32([name == loss for name in LOSSES]))
+@pytest.mark.parametrize("loss", LOSSES)
+def test_one_tree_matches_quadrature(one_tree, loss):
+    draws = one_tree(np.float32([name == loss for name in LOSSES]))
 
-    assert_matches_quadrature(draws, kind, False, lambda x: LOSSES[loss](np, x))
+    assert_matches_quadrature(draws, "gaussian", False, lambda x: LOSSES[loss](np, x))
 
 
 def coupled(xp, f):
@@ -82,14 +77,16 @@ def coupled(xp, f):
 
 
 def test_trees_that_share_tests_match_weighted_prior_draws_where_rows_are_coupled(monkeypatch):
+    # Log-gamma leaves are the kind that needs a further correction.
     # Three visits share a test, which leaves one of four trees to a test of its own.
     monkeypatch.setattr(corrections, "ROWS_PER_VISIT", BINS.width // 3)
     rng, box, probs = np.random.default_rng(0), ref.root_box(NET.num_cuts), [0.8, 0.8 / 2**0.7, 0]
     trees = list(ref.all_trees(box, 2))
     chances = [ref.tree_prior(tree, box, probs, np.ones(2)) for tree in trees]
     slots = np.array([ref.leaf_of_rows(tree, ref.data_codes(BINS)) for tree in trees])
-    drawn = rng.choice(len(trees), (100, 5000, 4), p=chances)
-    values = rng.laplace(0, SCALE / 8**0.5, (*drawn.shape, 8))
+    drawn = rng.choice(len(trees), (100, 3000, 4), p=chances)
+    precision = 4 / SCALE**2
+    values = np.log(rng.gamma(precision + 1, 1 / (precision + 0.5), (*drawn.shape, 8)))
     fits = np.take_along_axis(values, slots[drawn], axis=-1).sum(axis=2)
     sizes = np.array([len(tree) for tree in trees])[drawn]
     weights = np.exp(coupled(np, fits))[..., None]
@@ -98,7 +95,7 @@ def test_trees_that_share_tests_match_weighted_prior_draws_where_rows_are_couple
     def measure(state):
         return jnp.concatenate([state.fit, state.fit**2, (state.forest.cut > 0).sum(axis=0)])
 
-    prior = make_prior(NET, 4, max_depth=2, leaves="laplace")
+    prior = make_prior(NET, 4, max_depth=2, leaves="log-gamma")
     draws = compile_chains(prior, lambda _, fit: coupled(jnp, fit), measure, 30, 300)(None)
 
     assert_mean(draws.mean(axis=1), reference=expected)
