@@ -89,7 +89,7 @@ SHARED_PARAMETERS = """num_chains : int
     shards : dict, optional
         Such as `{"chains": 2, "rows": 4}`, which samples on 8 devices. See `docs/scale.md`.
     progress : bool
-        Whether a run that takes over two seconds shows a progress bar.
+        Whether a run that takes over two seconds shows a progress bar. A log gets it once a minute.
     random_state : int, Generator or RandomState, optional
         The same integer gives the same draws, however many cores there are."""
 

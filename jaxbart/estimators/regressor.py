@@ -204,8 +204,8 @@ class BARTRegressor(RegressorMixin, ForestEstimator[RegressionPosterior]):
             sigma = np.sqrt(sample_noise_prior(job.generator, noise, shape)) * units.sigma
         else:
             bins, hosts = job.bin(net, X), job.placement.hosts
-            hot = min(hosts.mean(target**2) - hosts.mean(target) ** 2, (HOT_GUESSES * guess) ** 2)
-            noise = replace(noise, hot=np.float32(hot))
+            whole, hot = hosts.mean(target**2) - hosts.mean(target) ** 2, (HOT_GUESSES * guess) ** 2
+            noise = replace(noise, hot=np.float32(min(whole, hot)), is_easy=np.bool(hot < whole))
             model = regression.Regression.padded(bins, target, weights, prior, noise, hosts, counts)
             done = job.sample(
                 gibbs,

@@ -27,7 +27,8 @@ class NoisePrior:
 
     `bounds`, of shape `(2,)`, cut off the prior of the variance. In warm-up, the trees see a
     variance no less than one that falls from `hot`. Where there is little noise, they would
-    otherwise freeze in the shapes of their first few sweeps.
+    otherwise freeze in the shapes of their first few sweeps. `is_easy` says that a linear fit
+    leaves little of the variance.
     """
 
     concentration: ArrayLike
@@ -36,6 +37,7 @@ class NoisePrior:
     is_fixed: ArrayLike
     bounds: ArrayLike | None = None
     hot: ArrayLike = 0.0
+    is_easy: ArrayLike = False
 
 
 @jax.tree_util.register_dataclass

@@ -2,7 +2,8 @@
 
 Where no single split shows anything, as in a parity, the first trees find nothing. The sampled
 scale of the leaves then collapses and the proportions settle on idle features, after which no
-tree can find anything. So both are held for a while.
+tree can find anything. So both are held for a while. Where a linear fit explains nearly all, they
+are not: the idle splits made meanwhile would outlast the cooling.
 """
 
 from dataclasses import replace
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbart.forest.prior import ForestPrior
-from jaxbart.forest.pytrees import map_parts
+from jaxbart.forest.pytrees import list_parts, map_parts
 from jaxbart.models.counts import Counts
 from jaxbart.models.regression import Regression
 
@@ -24,7 +25,9 @@ BOLD_POWER, BOLD_LOG_STRETCH = 0.25, 1.0
 
 def ease(model: Any, left: Array, is_bold: Array) -> Any:
     """Give the model that a sweep sees, when the share `left` of the warm-up is still to go."""
-    is_early = left > 1 - HELD_SCALE
+    is_easy = jnp.any(jnp.array([x.noise_prior.is_easy for x in list_parts(Regression, model)]))
+    left_of_hold = jnp.where(is_easy & ~is_bold, 0, left)
+    is_early = left_of_hold > 1 - HELD_SCALE
 
     def ease_prior(prior: ForestPrior) -> ForestPrior:
         chances, (low, high) = prior.split_probs, prior.stretch_bounds
@@ -34,7 +37,7 @@ def ease(model: Any, left: Array, is_bold: Array) -> Any:
             prior,
             split_probs=jnp.where(is_early & is_bold, deep, chances),
             stretch_bounds=(jnp.where(is_early, least, low), high),
-            holds_proportions=left > 1 - HELD_PROPORTIONS,
+            holds_proportions=left_of_hold > 1 - HELD_PROPORTIONS,
         )
 
     model = map_parts(Regression, lambda part: replace(part, warmup_left=left), model)

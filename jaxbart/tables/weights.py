@@ -14,6 +14,7 @@ from jaxbart.tables.inputs import check_vector
 from jaxbart.tables.table import Table
 
 WEIGHT_TYPES = "auto", "precision", "repeats", "survey"
+MANY_REPEATS = 50  # If every row has this many, the weights may as well be rounded survey weights.
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,12 @@ class Weighting:
             # A count that was worked out from a share may have picked up a rounding error.
             is_whole = np.allclose(weights, weights.round(), rtol=1e-9, atol=0)
             kind = "repeats" if all(hosts.gather(is_whole)) else "survey"
+            if kind == "repeats" and (least := hosts.min(weights.min())) >= MANY_REPEATS:
+                warn(
+                    f"sample_weight holds whole numbers from {least:,.0f} up, and is read as counts "
+                    'of equal rows. If these are sampling weights, set weight_type="survey", or '
+                    'the intervals will be far too narrow. If not, set weight_type="repeats".'
+                )
         if kind == "survey":
             # In this unit they add up to Kish's effective sample size, sum(w)**2 / sum(w**2).
             return cls(kind, most * hosts.mean(weights / most, weights / most))

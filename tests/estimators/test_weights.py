@@ -87,3 +87,9 @@ def test_survey_weights_give_a_classifier_their_effective_sample_size():
     assert chances.std() == pytest.approx((share * (1 - share) / EFFECTIVE_SIZE) ** 0.5, rel=0.15)
     terms = model.log_likelihood(X, y, SURVEY).sum(axis=2)
     np.testing.assert_allclose(terms, model.traces_["log_likelihood"], rtol=1e-4)
+
+
+def test_large_whole_weights_may_be_survey_weights_and_draw_a_warning():
+    with pytest.warns(UserWarning, match='set weight_type="survey"'):
+        assert Weighting.learn("auto", np.array([3000.0, 9000]), False).kind == "repeats"
+    assert Weighting.learn("repeats", np.array([3000.0, 9000]), False).unit == 1
