@@ -40,7 +40,7 @@ def measure(X, y, is_test, seed, settings, peers):
     logs = {name: np.log(error / peers["dbarts"]) for name, error in errors.items()}
     return logs | {
         "coverage": np.mean((low <= y[is_test]) & (y[is_test] <= high)),
-        "warned": bool(seen),
+        "warned": any(warning.category is ConvergenceWarning for warning in seen),
     }
 
 

@@ -25,12 +25,15 @@ def fit_jaxbart(case, seed, **settings):
         kind, given, new = BARTCounts, {"exposure": exposure}, {"exposure": 1}
     with warnings.catch_warnings(record=True, category=ConvergenceWarning, action="always") as seen:
         model = kind(progress=False, random_state=seed, **settings).fit(X, y, **given)
-    means, (low, high) = model.predict(rows, **new), model.predict_interval(rows, 0.9, "mean", **new).T
+    means, (low, high) = (
+        model.predict(rows, **new),
+        model.predict_interval(rows, 0.9, "mean", **new).T,
+    )
     scale = np.log if new else np.asarray
     return {
         "error": root_mean_squared_error(scale(truth), scale(means)),
         "coverage": np.mean((low <= truth) & (truth <= high)),
-        "warned": bool(seen),
+        "warned": any(warning.category is ConvergenceWarning for warning in seen),
         "retried": model.sweeps_[0] > 2000,
         "total": means.sum() / truth.sum(),
     }

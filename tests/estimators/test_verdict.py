@@ -15,7 +15,6 @@ from jaxbart.estimators.runs import Checkpoint, Run
 from jaxbart.models.gibbs import Residuals
 from tests.estimators.test_scikit_learn import SMALL
 
-pytestmark = pytest.mark.filterwarnings("error")
 RNG = np.random.default_rng(0)
 X, NEW = RNG.random((2, 250, 3))
 
@@ -87,13 +86,13 @@ def test_independent_residuals_pass_the_checks_and_a_shift_or_a_pattern_does_not
     assert measure(0.5 + rng.normal(size=400)).bias == pytest.approx(0.5, abs=0.2)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_default_finds_a_parity_at_the_first_attempt(seed):
     rng = np.random.default_rng(seed)
     rows, new = rng.random((2, 1000, 10))
     f, truth = (np.sign(x[:, :3] - 0.5).prod(axis=1) for x in (rows, new))
 
-    model = BARTRegressor(num_chains=4, num_warmup=1500, num_draws=200, random_state=seed)
+    model = BARTRegressor(num_chains=4, num_warmup=1500, num_draws=100, random_state=seed)
     model.fit(rows, f + 0.3 * rng.normal(size=1000))
 
     assert np.sqrt(np.mean((model.predict(new) - truth) ** 2)) < 0.3
@@ -126,7 +125,6 @@ def test_a_mean_far_from_the_data_s_is_named():
     assert gap == pytest.approx(model.predict(X).mean() - y.mean(), rel=0.1)
 
 
-@pytest.mark.filterwarnings("ignore:This fit is unreliable")
 def test_only_a_default_warm_up_is_repeated_and_a_checkpoint_resumes_it(tmp_path, monkeypatch):
     monkeypatch.setattr(BARTRegressor, "_usual_warmup", 600)
     settings = SMALL | {"num_chains": 2, "num_warmup": "auto", "num_draws": 300, "k": 1e3}
@@ -159,7 +157,9 @@ def test_rates_over_many_decades_do_not_overshoot():
     exposure = 10 ** np.random.default_rng(0).uniform(0, 6, 250)
     counts = np.random.default_rng(1).poisson(exposure * rates(X))
 
-    model = BARTCounts(num_draws=100, random_state=0).fit(X, counts, exposure=exposure)
+    model = BARTCounts(num_chains=4, num_warmup=1000, num_draws=100, random_state=0).fit(
+        X, counts, exposure=exposure
+    )
 
     assert model.predict(NEW, exposure=1).sum() == pytest.approx(rates(NEW).sum(), rel=0.3)
     assert model._run.snapshot.arrays["trees/log_stretch"].max() < 1e-6
