@@ -5,13 +5,19 @@ TESTS ?=
 EXACT = tests/forest/test_enumeration.py tests/forest/test_prior_recovery.py tests/models \
 	tests/estimators/test_exactness.py tests/estimators/test_priors.py
 
-.PHONY: demo test exactness lint
+EXAMPLES = tests/test_examples.py
+PYTEST = $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test examples exactness lint
 
 demo: $(VENV)/.has-core
 	$(VENV)/bin/python -m jaxbart
 
 test: $(VENV)/.has-test
-	$(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(TESTS)
+	$(PYTEST) --ignore $(EXAMPLES) $(TESTS)
+
+examples: $(VENV)/.has-test
+	$(PYTEST) $(EXAMPLES) jaxbart
 
 exactness:
 	$(MAKE) test TESTS="$(EXACT) $(TESTS)"

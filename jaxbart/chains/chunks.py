@@ -14,6 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxbart.chains.placement import BY_CHAIN, BY_DEVICE, CHAINS, SHARED, on_mesh
 from jaxbart.forest.evaluation import evaluate
 from jaxbart.forest.packing import PackedForest, pack
+from jaxbart.forest.promotion import standard_promotion
 from jaxbart.forest.pytrees import map_parts
 from jaxbart.forest.sweep import ForestState
 from jaxbart.forest.trees import Forest
@@ -115,6 +116,7 @@ def refit(mesh: Mesh | None, data: Any, states: Any) -> Any:
     return on_mesh(add_fits, mesh, (BY_CHAIN,), BY_DEVICE)(data, states)
 
 
+@standard_promotion
 def _run_chunk(
     step_chain: Callable[..., Any],
     record_chain: Callable[..., Any],

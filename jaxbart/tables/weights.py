@@ -49,8 +49,8 @@ class Weighting:
             kind = "repeats" if all(hosts.gather(is_whole)) else "survey"
             if kind == "repeats" and (least := hosts.min(weights.min())) >= MANY_REPEATS:
                 warn(
-                    f"sample_weight holds whole numbers from {least:,.0f} up, and is read as counts "
-                    'of equal rows. If these are sampling weights, set weight_type="survey", or '
+                    f"sample_weight holds whole numbers from {least:,.0f} up, and is read as "
+                    'repeats. If these are sampling weights, set weight_type="survey", or '
                     'the intervals will be far too narrow. If not, set weight_type="repeats".'
                 )
         if kind == "survey":

@@ -161,3 +161,9 @@ def test_chains_ignore_the_caller_s_mesh(shards):
 
     expected = run_sampler(WALK, KEY, 1000, schedule, PLACES[False])
     np.testing.assert_array_equal(trace["sum"], expected["sum"])
+
+
+def test_chains_run_under_strict_promotion():
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        kept = run_chains(KEY, lambda key, data: data, lambda key, x, data: x + data, 1, thin=1)
+    np.testing.assert_array_equal(kept[0, :2], [1002, 1003])

@@ -91,7 +91,7 @@ def test_many_classes_in_a_table_are_learned_and_summed_by_feature():
     y = np.array(["x", "y", "z"])[(rng.random((1500, 1)) > chances.cumsum(axis=1)).sum(axis=1)]
     table = pd.DataFrame({"town": [f"t{t}" for t in towns], "size": size, "none": np.nan})
 
-    model = fit(y, X=table, num_trees=60, num_warmup=400, thin=10, k=None)
+    model = fit(y, X=table, num_trees=60, num_chains=4, num_warmup=400, thin=10, k=None)
 
     numbers, boosting = np.column_stack([towns, size]), HistGradientBoostingClassifier()
     boosting.set_params(categorical_features=[0], early_stopping=True, random_state=0)
@@ -100,7 +100,7 @@ def test_many_classes_in_a_table_are_learned_and_summed_by_feature():
     assert ours < theirs
     low, high = np.moveaxis(model.predict_interval(table), -1, 0)
     assert np.mean((low < chances) & (chances < high)) > 0.8
-    assert model.split_counts_.shape == (8, 50, 3)
+    assert model.split_counts_.shape == (4, 50, 3)
     assert model.inclusion_probabilities_.tolist() == [1, 1, 0]
 
 
