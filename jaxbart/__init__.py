@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from jaxbart.estimators.heteroscedastic import BARTHeteroscedastic
     from jaxbart.estimators.loading import load
     from jaxbart.estimators.mixed import BARTMixed
+    from jaxbart.estimators.model import BARTModel
     from jaxbart.estimators.regressor import BARTRegressor
 
 _ESTIMATOR_MODULES = {
@@ -30,6 +31,7 @@ _ESTIMATOR_MODULES = {
     "BARTDensity": "density",
     "BARTHeteroscedastic": "heteroscedastic",
     "BARTMixed": "mixed",
+    "BARTModel": "model",
     "BARTRegressor": "regressor",
     "load": "loading",
 }
@@ -41,6 +43,7 @@ __all__ = [
     "BARTDensity",
     "BARTHeteroscedastic",
     "BARTMixed",
+    "BARTModel",
     "BARTRegressor",
     "Bins",
     "Forest",
@@ -64,6 +67,8 @@ def __getattr__(name: str) -> Any:
     """Import the estimators on first use, so that the core alone does not load scikit-learn."""
     if name in _ESTIMATOR_MODULES:
         return getattr(import_module(f"jaxbart.estimators.{_ESTIMATOR_MODULES[name]}"), name)
+    if name in ("families", "terms"):
+        return import_module(f"jaxbart.{name}")
     raise AttributeError(f"module 'jaxbart' has no attribute {name!r}")
 
 

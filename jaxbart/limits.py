@@ -23,7 +23,7 @@ def check_table_size(num_rows: int, num_features: int, name: str = "X") -> None:
     check_memory(8 * num_rows * num_features, what, "Pass fewer rows at a time.")
 
 
-def check_stored_trees(num_trees: int, num_classes: int = 2) -> None:
+def check_stored_trees(num_trees: int, num_classes: int = 0) -> None:
     """Refuse to keep more drawn trees than can be indexed or held."""
     classes = f" / 2 * {num_classes:,} classes" if num_classes > 2 else ""
     what = f"Keeping {num_trees:,} trees (num_chains * num_draws * num_trees{classes})"

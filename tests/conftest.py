@@ -9,6 +9,9 @@ jax.config.update("jax_num_cpu_devices", 4)
 # Compiling is most of the tests' time, and this saves a fifth of it.
 os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
 
+if jax.__version_info__ < (0, 11):  # Its older emitters compile in half the time.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+
 # The workers, and the processes that tests start, inherit one cache. A size turns on its lock.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     CACHE = tempfile.TemporaryDirectory()

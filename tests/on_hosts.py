@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from jaxbart import BARTClassifier, BARTCounts, BARTMixed, BARTRegressor
+from jaxbart import BARTCausal, BARTClassifier, BARTCounts, BARTRegressor
 from jaxbart.chains import driver
 
 SETTINGS = {"num_trees": 16, "max_depth": 3, "num_chains": 2, "num_warmup": 0, "num_draws": 55}
@@ -31,6 +31,7 @@ def make_table():
             "gaps": np.where(size > 0, np.nan, noise**2),
             "late": np.where(size < 0, None, rng.choice(["x", "y"], 1009)),
             "town": np.where(size < 0, rng.choice(["a", "b"], 1009), rng.choice(["b", "c"], 1009)),
+            "shop": [f"s{row // 90}" for row in range(1009)],  # It gets effects by level.
         }
     )
     y = 1e6 + size.clip(max=3) + 3 * (X["town"] == "b").to_numpy() + rng.normal(size=1009)
@@ -47,13 +48,13 @@ def priors(X, y, **settings):
         raise SampledError(data.model)
 
     found, classes = [], np.digitize(X["size"], [0.5, 2])
-    with mock.patch("jaxbart.estimators.jobs.Chains", stop):
+    with mock.patch("jaxbart.runs.jobs.Chains", stop):
         for kind, outcome in [(BARTClassifier, classes), (BARTCounts, (y - 1e6).round() ** 2)]:
             try:
                 kind(**SETTINGS, **settings).fit(X, outcome)
             except SampledError as error:
                 model = error.args[0]
-                found.append((model.prior, getattr(model, "offsets", 0)))
+                found.append((model.blocks["mean.trees"].prior, model.centres))
     return jax.device_get(found)
 
 
@@ -92,7 +93,7 @@ if __name__ == "__main__":
             refusal(clone(model), X, y + [0, np.nan][index]),
             refusal(clone(model), X.iloc[:, index:], y),
             refusal(BARTRegressor(k=2 + index, shards=shards), X, y),
-            refusal(BARTMixed(group="town", shards=shards), X, y),
+            refusal(BARTCausal(shards=shards), X, y, y > 1e6),
         ],
     }
     (folder / f"results-{index}").write_bytes(pickle.dumps(results))

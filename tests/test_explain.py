@@ -13,7 +13,7 @@ from scipy import special
 
 from jaxbart import BARTCausal, BARTClassifier, BARTRegressor, explain, load, plots
 from jaxbart.chains import boxes
-from tests.estimators.test_files import SAVED
+from tests.files.test_files import SAVED
 
 RNG, SIZE = np.random.default_rng(0), 200
 X = pd.DataFrame(

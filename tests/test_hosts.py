@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from jaxbart import BARTRegressor, hosts
-from jaxbart.estimators import files
+from jaxbart.files import store
 from tests import on_hosts
 
 
@@ -34,7 +34,7 @@ def test_two_processes_stop_together_resume_and_fit_as_one(tmp_path):
 
     assert killed == 9
     assert survivor != 0
-    assert files.read(tmp_path / "checkpoint-0", [files.Checkpoint])[1].run.shape == (2, 50)
+    assert store.read(tmp_path / "checkpoint-0", [store.CHECKPOINT])[2].run.shape == (2, 50)
 
     assert launch(tmp_path) == [0, 0]
 

@@ -8,8 +8,9 @@ import jaxbart
 from jaxbart import explain, plots
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["limits", "messages", "programs", "hosts", "convergence", "forest", "models", "chains"]
-LAYERS += ["adapters", "tables", "estimators", "explain", "plots"]
+LAYERS = ["limits", "messages", "programs", "hosts", "convergence", "forest", "model", "chains"]
+LAYERS += ["adapters", "tables", "files", "runs", "families", "terms", "posterior"]
+LAYERS += ["density", "estimators", "explain", "plots"]
 
 
 def run_python(folder, *arguments):

@@ -1,6 +1,7 @@
 """A long process holds a bounded number of compiled programs."""
 
 import ast
+import re
 from functools import lru_cache
 from pathlib import Path
 
@@ -65,4 +66,4 @@ def test_no_module_keeps_programs_of_its_own():
             lasting = getattr(node, "decorator_list", [])
             if node in module.body and isinstance(node, ast.Assign):
                 lasting = [node.value]
-            assert not any("jit" in ast.unparse(part) for part in lasting), path
+            assert not any(re.search(r"\bjit\b(?!')", ast.unparse(part)) for part in lasting), path

@@ -5,7 +5,7 @@ one bit per feature. Every explanation is a sum of weighted faces. Rows are bit 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ import joblib
 import numpy as np
 from scipy import sparse
 
-from jaxbart.chains.draws import ForestDraws
+from jaxbart.chains.draws import ForestDraws, join_steps
 from jaxbart.forest.bins import Bins
 from jaxbart.forest.steps import levels, pool_steps
 
@@ -64,10 +64,8 @@ class Batch:
         """Give the `(face, box, word)` sets of the rows of `(column, row)` codes."""
         above = codes[self.column] > self.cut[:, None]
         every, sides = _pack(codes[0] > 0), _pack(np.stack([~above & (codes[0] > 0), above]))
-        boxes, faces = (
-            np.arange(len(self.index)),
-            np.tile(every, (self.whole + 1, len(self.index), 1)),
-        )
+        boxes = np.arange(len(self.index))
+        faces = np.tile(every, (self.whole + 1, len(self.index), 1))
         for rule, side, limit in zip(self.rules.T, self.sides.T, self.limits.T, strict=True):
             faces[1 << limit, boxes] &= sides[side, rule]
         for bit in 1 << np.arange(1, self.features.shape[1]):
@@ -118,9 +116,9 @@ class Boxes:
     heights: sparse.csc_array
 
     @classmethod
-    def of(cls, forests: ForestDraws, feature_of_column: np.ndarray) -> "Boxes":
+    def of(cls, runs: Sequence[ForestDraws], feature_of_column: np.ndarray) -> "Boxes":
         """Make one function of each forest, and one box of each distinct step."""
-        constants, steps = forests.to_steps()
+        steps, bounds, constants = join_steps(*runs)
         distinct, pooled = pool_steps(steps)
         column, cut, parent = map(np.asarray, (distinct.column, distinct.cut, distinct.parent))
         keys = column.astype(np.int64) << 32 | cut
@@ -143,8 +141,8 @@ class Boxes:
                 batch = Batch(index[boxes], own, *rules, column[first], cut[first])
                 count = -(-len(boxes) // max(MOST_FACES >> size, 1))
                 batches += map(batch.take, np.array_split(np.arange(len(boxes)), count))
-        entries = steps.height, (forests.forest_of_split, pooled)
-        return cls(batches, constants, sparse.csc_array(entries, (len(forests), len(parent))))
+        entries = steps.height, (np.repeat(np.arange(len(constants)), np.diff(bounds)), pooled)
+        return cls(batches, constants, sparse.csc_array(entries, (len(constants), len(parent))))
 
     def mix(self, weights: Any) -> "Boxes":
         """Give the functions `weights @ functions`, for sparse `weights`."""

@@ -89,6 +89,12 @@ class ForestDraws:
         """Make a run of no forests."""
         return cls(*(np.zeros(0, kind) for kind in (int, bool, np.uint8, np.uint8, np.float32)))
 
+    @classmethod
+    def zero(cls) -> "ForestDraws":
+        """Make one forest that is 0 everywhere."""
+        one = np.zeros(1, int), np.zeros(1, bool), np.zeros(1, np.float32)
+        return replace(cls.empty(), num_splits=one[0], is_split=one[1], value=one[2])
+
     def take(self, forests: np.ndarray) -> "ForestDraws":
         """Give the numbered `forests`, in the order of the flattened array."""
         if not forests.size:
@@ -168,8 +174,8 @@ def _live_places(num_forests: int, num_trees: int, splits: Callable[..., np.ndar
     return places[:, np.argsort(places[0], stable=True)]
 
 
-def to_recorded(*runs: ForestDraws, shape: tuple[int, ...] | None = None) -> RecordedForests:
-    """Put runs of forests end to end in the form to predict from, on the host."""
+def join_steps(*runs: ForestDraws) -> tuple[Steps, np.ndarray, np.ndarray]:
+    """Put runs of forests end to end: their steps, each forest's first step, and its constant."""
     constants, parts, start = [], [], 0
     for run in runs:
         constant, steps = run.to_steps()
@@ -179,5 +185,9 @@ def to_recorded(*runs: ForestDraws, shape: tuple[int, ...] | None = None) -> Rec
         start += len(parent)
     steps = jax.tree.map(lambda *fields: np.concatenate(fields), *parts)
     bounds = np.cumsum(np.concatenate([[0], *(run.num_splits for run in runs)]))
-    shape = (len(bounds) - 1,) if shape is None else shape
-    return RecordedForests.create(steps, bounds, np.concatenate(constants), shape)
+    return steps, bounds, np.concatenate(constants)
+
+
+def to_recorded(*runs: ForestDraws, shape: tuple[int, ...] | None = None) -> RecordedForests:
+    """Put runs of forests end to end in the form to predict from, on the host."""
+    return RecordedForests.create(*join_steps(*runs), shape or (sum(map(len, runs)),))

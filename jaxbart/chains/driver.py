@@ -246,14 +246,25 @@ class Chains:
 
 
 def _join(batches: list[_Batch], num_chains: int) -> Any:
-    def join(*parts: Any) -> Any:
+    """Join the batches' records, and let go of each piece once it is copied, to save memory."""
+
+    def join(parts: list[Any]) -> Any:
         if isinstance(parts[0], ForestDraws):
             return ForestDraws.concatenate(parts)
-        return np.concatenate(parts).reshape(num_chains, -1, *parts[0].shape[1:])
+        whole = np.empty((end := sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+        while parts:
+            part = parts.pop()
+            whole[end - len(part) : end], end = part, end - len(part)
+        return whole.reshape(num_chains, -1, *whole.shape[1:])
 
-    chains = [chain for batch in batches for chain in zip(*batch.pieces, strict=True)]
-    pieces = [piece for chain in chains for piece in chain]
-    return jax.tree.map(join, *pieces) if pieces else None
+    pieces = [x for batch in batches for chain in zip(*batch.pieces, strict=True) for x in chain]
+    if not pieces:
+        return None
+    structure = jax.tree.structure(pieces[0])
+    leaves = list(map(list, zip(*map(jax.tree.leaves, pieces), strict=True)))
+    for holder in pieces, *(batch.pieces for batch in batches):
+        holder.clear()
+    return jax.tree.unflatten(structure, map(join, leaves))
 
 
 def run_sampler(

@@ -109,7 +109,7 @@ class Placement:
         if spare:
             codes = np.pad(bins.codes[:, : bins.width + spare], [(0, 0), (0, max(spare, 0))])
             bins = replace(bins, codes=codes)
-        return replace(bins, num_shards=self.mesh.shape[ROWS])
+        return replace(bins, num_shards=self.mesh.shape[ROWS], local_shards=self.shards_per_host)
 
     def put(self, data: Any) -> Any:
         """Move a model's data to the devices. With shards of rows, its bins come from `widen`."""
@@ -146,7 +146,10 @@ class Placement:
 
 
 def specs_of(data: Any) -> Any:
-    """Shard the last axis of the dataclass fields that are `ByRow`, and share all else."""
+    """Shard the last axis of the dataclass fields that are `ByRow`, and share all else.
+
+    A dataclass that says `is_shared` is copied whole, whatever it holds.
+    """
 
     def by_row(array: Any) -> PartitionSpec:
         return PartitionSpec(*[None] * (array.ndim - 1), ROWS) if np.ndim(array) else SHARED
@@ -154,6 +157,8 @@ def specs_of(data: Any) -> Any:
     def of_part(part: Any) -> Any:
         if not is_dataclass(part) or isinstance(part, type):
             return SHARED
+        if getattr(part, "is_shared", False):
+            return jax.tree.map(lambda _: SHARED, part)
         changes = {
             field.name: jax.tree.map(by_row, value) if field.type == ByRow else specs_of(value)
             for field in fields(part)
@@ -163,7 +168,8 @@ def specs_of(data: Any) -> Any:
         return replace(part, **changes)
 
     def has_rows(part: Any) -> bool:
-        return is_dataclass(part) and any(field.type == ByRow for field in fields(part))
+        is_shared = getattr(part, "is_shared", False)
+        return is_shared or (is_dataclass(part) and any(x.type == ByRow for x in fields(part)))
 
     return jax.tree.map(of_part, data, is_leaf=has_rows)
 

@@ -72,19 +72,19 @@ class Predictor:
         return np.logaddexp.reduce(self.map_blocks(bins, integrate))
 
     def summarise(
-        self, bins: Bins, size: int, summary: Callable[..., Any], *rows: np.ndarray
+        self, bins: Bins, shape: tuple[int, ...], summary: Callable[[Any, np.ndarray], Any]
     ) -> np.ndarray:
-        """Give `(size, row)` results of `summary`, which maps `(draw, row)` to `(size, row)`.
+        """Give the `(*shape, row)` results of `summary(draws, rows)` on each block of rows.
 
-        Only one block of draws per thread exists at a time. `summary` also gets the block's
-        part of each `(row, ...)` array in `rows`.
+        `draws` is `(draw, row)`, and `rows` holds their numbers. Only one block of draws per
+        thread exists at a time.
         """
-        result = np.empty((size, bins.num_rows))
+        result = np.empty((*shape, bins.num_rows))
 
         def store(block: slice, draws: Array) -> None:
-            count, index = result[:, block].shape[1], np.arange(block.start, block.stop)
-            extras = (x[index.clip(max=bins.num_rows - 1)] for x in rows)
-            result[:, block] = np.asarray(summary(draws, *extras))[:, :count]
+            rows = np.arange(block.start, block.stop).clip(max=bins.num_rows - 1)
+            count = result[..., block].shape[-1]
+            result[..., block] = np.asarray(summary(draws, rows))[..., :count]
 
         _for_blocks(self.recorded, bins, store)
         return result

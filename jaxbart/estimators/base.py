@@ -13,32 +13,26 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from jaxbart.chains.chunks import Sampler
 from jaxbart.chains.draws import ForestDraws
-from jaxbart.chains.driver import Schedule, run_sampler
-from jaxbart.chains.padding import pad_columns
+from jaxbart.chains.driver import Schedule
 from jaxbart.chains.placement import Placement, find_device, name_device
-from jaxbart.estimators import export, files
-from jaxbart.estimators.diagnostics import Diagnostics, diagnose
-from jaxbart.estimators.jobs import Job, digest, make_key
-from jaxbart.estimators.posterior import Posterior
-from jaxbart.estimators.recording import STARTS, Draw, Encoder
-from jaxbart.estimators.runs import SCALARS, Checkpoint, Run
+from jaxbart.files import store
 from jaxbart.forest.arguments import check_choice, check_count, check_number
-from jaxbart.forest.bins import Bins
-from jaxbart.forest.prior import DEFAULT_MAX_DEPTH, ForestPrior
+from jaxbart.forest.prior import DEFAULT_MAX_DEPTH
 from jaxbart.forest.splitnet import SplitNet
-from jaxbart.forest.sweep import sample_prior
 from jaxbart.limits import check_stored_trees, check_traces
+from jaxbart.posterior.draws import Draws
+from jaxbart.runs import export
+from jaxbart.runs.diagnostics import Diagnostics, diagnose
+from jaxbart.runs.jobs import Job, digest
+from jaxbart.runs.recording import STARTS, Draw
+from jaxbart.runs.runs import Checkpoint, Run
 from jaxbart.tables.inputs import check_seed
 from jaxbart.tables.schema import Reading, Schema
-from jaxbart.tables.table import read_table
+from jaxbart.terms.trees import SHARED_SETTINGS
 
-Fitted = TypeVar("Fitted", bound=Posterior)
-# From `(draw, forest, row)` sums and the numbers of their rows, to `(draw, row)` losses.
-Loss = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Fitted = TypeVar("Fitted", bound=Draws)
 
-USUAL_K = 2.0  # The median of the hyperprior.
 SHARED_PARAMETERS = """num_chains : int
         Independent chains. On a CPU they share the cores.
     num_warmup : int or "auto"
@@ -94,20 +88,6 @@ SHARED_PARAMETERS = """num_chains : int
         The same integer gives the same draws, however many cores there are."""
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class _NoData:
-    bins: Bins
-    prior: ForestPrior
-
-
-PRIOR_SAMPLER = Sampler(
-    init=lambda key, model: sample_prior(key, model.prior, model.bins).forest,
-    step=lambda key, _, model: sample_prior(key, model.prior, model.bins).forest,
-    record=lambda forest, _: forest,
-)
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
 class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     """An estimator whose `fit` samples forests. `SHARED_PARAMETERS` describes the fields."""
@@ -158,7 +138,9 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         check_choice("sparse", self.sparse, ("auto", False, True))
         for name in "prior_only", "keep_forests", "warm_start", "progress":
             check_choice(name, getattr(self, name), (False, True))
-        self._check_storage(int(self.num_trees))
+        num_kept = self._schedule.num_kept
+        check_stored_trees(num_kept * int(self.num_trees) * self._keeps_forests)
+        check_traces(num_kept, 0)
         if self.k is not None:
             check_number("k", self.k, 1e-6, 1e6)
         if not isinstance(self.start, Run) and self.start != "fork":
@@ -175,11 +157,13 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         if self._placement.hosts.count > 1 and not self._spans_hosts:
             raise ValueError(f"{type(self).__name__} cannot shard rows over several processes.")
 
-    def _check_storage(self, trees_per_draw: int, num_classes: int = 2) -> None:
-        num_kept = self._schedule.num_kept
-        if self.keep_forests or self.prior_only:
-            check_stored_trees(num_kept * trees_per_draw, num_classes)
-        check_traces(num_kept, num_classes)
+    @property
+    def _keeps_forests(self) -> bool:
+        return self.keep_forests or self.prior_only
+
+    @property
+    def _tree_settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SHARED_SETTINGS}
 
     @property
     def _schedule(self) -> Schedule:
@@ -187,29 +171,11 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         warmup = self._usual_warmup if isinstance(warmup, str) and warmup == "auto" else warmup
         return Schedule.create(self.num_chains, warmup, self.num_draws, self.thin)
 
-    def _forest_prior(
-        self, schema: Schema, net: SplitNet, reach: float, leaves: str, **settings: Any
-    ) -> ForestPrior:
-        """Make the prior under which the sum of the trees has standard deviation `reach / k`."""
-        usual = {
-            "num_trees": self.num_trees,
-            "scale": reach / (self.k or USUAL_K),
-            "sample_scale": self.k is None,
-            "max_depth": self.max_depth,
-            "depth_prior": self.depth_prior,
-            "split_prob": self.split_prob,
-            "split_decay": self.split_decay,
-            "proportions": schema.in_order("proportions", self.proportions, complete=True),
-            "sparse": self.proportions is None if self.sparse == "auto" else self.sparse,
-            "concentration": self.concentration,
-            "concentration_decay": self.concentration_decay,
-        }
-        return ForestPrior.create(net, leaves=leaves, **usual | settings)
-
     @property
     def _earlier(self) -> Reading:
         """How the data were read by the fit whose chains this one goes on from, if there is one."""
-        return self._reading if self.warm_start or isinstance(self.start, Run) else Reading()
+        goes_on = (self.warm_start or isinstance(self.start, Run)) and not self.prior_only
+        return self._reading if goes_on else Reading()
 
     def _plan(self, schema: Schema, *data: np.ndarray, weighted: bool) -> Job:
         """Decide where the chains start. `data` is all that the draws depend on."""
@@ -217,7 +183,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         if self.prior_only:
             settings |= {"start": "roots", "checkpoint": None}
         elif self.warm_start and self.__sklearn_is_fitted__():
-            earlier = Checkpoint(self._posterior.forests, self._run, self._posterior.others)
+            earlier = Checkpoint(self._posterior.draws, self._run)
         placement = self._placement
         digests, flags = zip(
             *placement.hosts.gather((digest(schema, *data), weighted)), strict=True
@@ -227,35 +193,22 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         fingerprint["model"] = next(own).__name__  # A user's subclass is saved as this class.
         return Job.create(settings, self._schedule, fingerprint, earlier, placement)
 
-    def _draw_from_prior(
-        self, job: Job, prior: ForestPrior, net: SplitNet, per_draw: int = 1
-    ) -> ForestDraws:
-        bins, schedule = net.bin(np.empty((0, len(net.features)))), self._schedule
-        return run_sampler(
-            PRIOR_SAMPLER,
-            make_key(job.generator),
-            pad_columns(_NoData(bins, prior)),
-            replace(schedule, num_warmup=0, num_draws=schedule.num_draws * per_draw, thin=1),
-            Placement.create(self.device),
-            self.progress,
-        )
-
-    def _encoder(self, schema: Schema, net: SplitNet) -> Encoder:
-        name = type(self).__name__
-        return lambda X: (net.encode(schema.to_matrix(read_table(X), name)),)
-
     def _adopt(self, posterior: Fitted) -> Self:
         features = posterior.schema.features
-        self._posterior, self.split_net_ = replace(posterior, device=self.device), posterior.net
+        self._posterior = replace(posterior, device=self.device)
+        self.split_net_ = SplitNet(posterior.net.features[: len(features)])
         self.n_features_in_ = len(features)
-        self._reading = Reading(posterior.schema, getattr(posterior, "classes", None))
+        self._reading = Reading(
+            posterior.schema, getattr(posterior, "classes", None), posterior.net
+        )
         self.__dict__.pop("feature_names_in_", None)
         if posterior.schema.is_named:
             self.feature_names_in_ = np.array(posterior.schema.names, object)
         return self
 
     @property
-    def _fitted(self) -> Fitted:
+    def posterior_(self) -> Fitted:
+        """The draws, with all that it takes to predict from them."""
         check_is_fitted(self)
         if self._posterior.device != self.device:
             self._posterior = replace(self._posterior, device=self.device)
@@ -263,21 +216,20 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
 
     @property
     def _run(self) -> Run:
-        if self._fitted.state is None:
+        if self.posterior_.state is None:
             raise ValueError("This model has no chains: its draws are from the prior.")
-        return self._fitted.state
+        return self.posterior_.state
 
-    def _read_rows(self, X: Any) -> np.ndarray:
-        return self._fitted.schema.to_matrix(read_table(X), type(self).__name__)
+    @property
+    def subject_(self) -> Fitted:
+        """The part of the posterior that splits are counted of, and that explanations are about."""
+        return self.posterior_
 
-    def encode(self, X: Any) -> Bins:
-        """Bin the rows of an array or a table, for the function that `to_jax` gives."""
-        with jax.default_device(find_device(self.device)):
-            return self._fitted.net.encode(self._read_rows(X))
+    @abstractmethod
+    def encode(self, X: Any) -> Any:
+        """Read the rows of an array or a table, for the function that `to_jax` gives."""
 
-    def _bin(self, X: Any) -> Bins:
-        return self._fitted.net.bin(self._read_rows(X))
-
+    @abstractmethod
     def to_jax(self, *, draws: bool = False) -> Callable[[Any], jax.Array]:
         """Give the prediction as a pure JAX function, which is also a pytree.
 
@@ -289,23 +241,21 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         draws : bool
             Whether it gives `(chain, draw, row, ...)` draws, and not their `(row, ...)` mean.
         """
-        return self._fitted.to_jax(draws)
 
     @property
     def split_counts_(self) -> np.ndarray:
         """The number of splits on each feature, of shape `(chain, draw, feature)`."""
-        return self._fitted.split_counts()
+        return self.subject_.split_counts()
 
     @property
     def inclusion_probabilities_(self) -> np.ndarray:
         """The share of draws that split on each feature, of shape `(feature,)`."""
-        return self._fitted.inclusion_probabilities()
+        return self.subject_.inclusion_probabilities()
 
     @property
     def traces_(self) -> dict[str, np.ndarray]:
         """Draws of "f" at 32 training rows, the "log_likelihood", and such numbers as "sigma"."""
-        run = self._run
-        return {name: run.trace(name) for name in (*SCALARS, "f") if name in run.traces}
+        return self._run.shown_traces()
 
     @property
     def records_(self) -> dict[str, np.ndarray]:
@@ -335,10 +285,16 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
         run = self._run
         f = run.trace("f") if X is None else self._f(X)
         with jax.default_device(find_device(self.device)):
-            report = diagnose(run, self._posterior.forests, f)
+            report = diagnose(run, *self._main_forest(), f)
         if show:
             print(report)
         return report
+
+    def _main_forest(self) -> tuple[ForestDraws | None, int]:
+        """Give the forests that a report describes, if they were kept, and their `max_depth`."""
+        subject = self.subject_
+        kept = (subject.forest(name) for name in subject.main_forests if name in subject.draws)
+        return next(kept, None), int(self.max_depth)
 
     def to_arviz(self, X: Any = None, y: Any = None, **row_arguments: Any) -> Any:
         """Give the draws to ArviZ: sigma, f at the rows of `traces_`, and `records_`.
@@ -359,10 +315,6 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
     def log_likelihood(self, X: Any, y: Any) -> np.ndarray:
         """Give the `(chain, draw, row)` log-likelihood of each row."""
 
-    def _loss(self, X: Any, y: Any) -> tuple[str, Loss]:
-        """Give the name of the loss of predictions for `y`, and its function."""
-        raise ValueError(f"{type(self).__name__} has no loss to compare y with. Leave y out.")
-
     def fork(self, copies: int = 1, **settings: Any) -> Self:
         """Give an unfitted estimator, with `copies` chains that start from each of these.
 
@@ -378,7 +330,7 @@ class ForestEstimator(BaseEstimator, ABC, Generic[Fitted]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `jaxbart.load` opens. It holds no rows."""
-        files.write(path, self.get_params(), self._fitted)
+        store.write(path, self.posterior_.estimator, self.get_params(), self.posterior_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_posterior")

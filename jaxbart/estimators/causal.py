@@ -1,5 +1,6 @@
-"""The estimator for the effects of a treatment."""
+"""The preset for the effects of a treatment."""
 
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -8,40 +9,41 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.metrics import r2_score
 
-from jaxbart.chains.draws import ForestDraws
-from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
-from jaxbart.estimators.calibration import (
-    check_noise_settings,
-    noise_prior,
-    sample_noise_prior,
-    study_features,
-    within_groups,
-)
 from jaxbart.estimators.causal_inputs import (
-    Outcome,
-    as_signs,
     check_overlap,
     check_propensity,
     check_treatment,
+    is_binary,
+    read_binary,
 )
-from jaxbart.estimators.causal_posterior import CausalPosterior, Subjects, code, with_propensity
-from jaxbart.estimators.classifier import PROBIT_REACH
-from jaxbart.estimators.jobs import Job
-from jaxbart.estimators.posterior import central_quantiles
-from jaxbart.estimators.propensity import SCHEDULE, Propensity
+from jaxbart.estimators.causal_model import Arms, design_causal, with_treatment
+from jaxbart.estimators.classifier import BARTClassifier
+from jaxbart.estimators.composed import MODEL_PARAMETERS, ModelEstimator
+from jaxbart.estimators.sampling import check_storage, sample_posterior
+from jaxbart.estimators.training import read_training
+from jaxbart.families import Bernoulli, Family, Normal
+from jaxbart.families.base import as_family
+from jaxbart.families.mixtures import central, draw_quantiles
 from jaxbart.forest.arguments import check_choice, check_count, check_number
-from jaxbart.forest.prior import ForestPrior
-from jaxbart.forest.splitnet import SplitNet, place_cutpoints
-from jaxbart.limits import check_memory, check_stored_trees
-from jaxbart.models.causal import CAUSAL, Causal
-from jaxbart.models.regression import Regression
-from jaxbart.tables.inputs import check_outcome
-from jaxbart.tables.schema import Schema
+from jaxbart.limits import check_memory
+from jaxbart.posterior.posterior import Posterior
+from jaxbart.posterior.rows import Rows
+from jaxbart.tables.inputs import check_outcome, read_outcome
 from jaxbart.tables.subgroups import read_subgroups
-from jaxbart.tables.table import read_table
+from jaxbart.tables.table import Table, read_table
 from jaxbart.tables.weights import check_weights
+from jaxbart.terms import Trees
 
-USUAL_EFFECT_SCALE = 0.25  # In standard deviations of the outcome, or on the probit scale.
+# Only a mean is wanted. The run is always the same, so that a checkpoint keeps its propensity.
+PROPENSITY_RUN: dict[str, Any] = {"num_chains": 4, "num_warmup": 500, "num_draws": 50, "thin": 10}
+PROPENSITY_SETTINGS = (
+    "num_trees",
+    "max_depth",
+    "depth_prior",
+    "split_prob",
+    "split_decay",
+    "proportions",
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Effect:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BARTCausal(ForestEstimator[CausalPosterior]):
+class BARTCausal(ModelEstimator):
     __doc__ = f"""Causal forests: `y = baseline(x, p) + (treatment - p) * effect(x) + noise`.
 
     `p` is the propensity, the chance of treatment given `x`. A binary outcome gets the probit link.
@@ -78,7 +80,7 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         `y` or of the probit. By default it is sampled.
     sigma_df, sigma_quantile : float
         As for `BARTRegressor`.
-    {SHARED_PARAMETERS}
+    {MODEL_PARAMETERS}
 
     Attributes
     ----------
@@ -106,6 +108,7 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
     (2, 500, 200)
     """
 
+    _spans_hosts = False
     __metadata_request__fit: ClassVar = {"treatment": True, "propensity": True}
     __metadata_request__predict: ClassVar = {"treatment": True, "propensity": True}
     __metadata_request__score: ClassVar = {"treatment": True, "propensity": True}
@@ -136,133 +139,115 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         self
         """
         self._check_settings()
-        table = read_table(X)
-        outcome = Outcome.read(y, table, self.outcome, self._earlier.classes)
-        z, ones = check_treatment(treatment, table), np.ones(table.num_rows)
+        table, hosts, earlier = read_table(X), self._placement.hosts, self._earlier
+        family, z = as_family(self._family(table, y)), check_treatment(treatment, table)
+        labels, numbers = read_binary(y, table) if family.has_classes else (y, None)
+        data = read_training(family, table, labels, None, {}, "auto", (), hosts, earlier)
         chances = np.zeros(0) if propensity is None else check_propensity(propensity, table)
-        schema, X = Schema.learn(table, slice(None), earlier=self._earlier.schema)
-        check_overlap(schema, X, z)
-        job = self._plan(schema, X, outcome.values, z, chances, weighted=False)
+        study, outcomes = data.study, 2 * data.study.y - 1 if family.has_classes else data.study.y
+        check_overlap(study.schema, study.X, z)
+        job = self._plan(study.schema, study.X, outcomes, z, chances, weighted=False)
 
-        in_arms = within_groups(z.astype(int), ones[None], outcome.target, ones)[0]
-        guess, by_outcome = study_features(X, schema, in_arms, ones)
-        by_treatment = study_features(X, schema, z, ones)[1] if by_outcome else {}
-        orders = {j: np.array([by_outcome[j], by_treatment[j]]) for j in by_outcome}
-        net, estimated = SplitNet.from_data(X, self.cutpoints, orders), None
+        estimated = None
         if propensity is None:
-            # Making the priors checks their settings and limits, which must not wait for this fit.
-            self._priors(schema, with_propensity(net, np.array([0.5])), outcome)
-            estimated, chances = self._estimate_propensity(job, schema, net, X, z)
-        cuts = place_cutpoints(chances, "auto")
-        full_net = with_propensity(net, cuts)
-        prior, effect_prior = self._priors(schema, full_net, outcome)
-        guess = 1.0 if outcome.is_binary else guess
-        noise = noise_prior(guess, self.sigma_df, self.sigma_quantile, outcome.is_binary)
+            # A trial design checks the settings and limits, which must not wait for this fit.
+            self._design(family, data, z, np.full(len(z), 0.5))
+            estimated = earlier.propensity or self._estimate_propensity(table, z)
+            chances = estimated.mean(estimated.rows(table, matrix=study.X))
+        design, data = self._design(family, data, z, chances)
+        fields = {"propensity": estimated, "classes": data.classes if numbers is None else numbers}
+        return self._adopt(sample_posterior(job, design, data, self._previous, **fields))
 
-        if self.prior_only:
-            shape, run = (self.num_chains, self.num_draws), None
-            constants = job.generator.normal(0, outcome.sd, shape)
-            forests = _add_constants(self._draw_from_prior(job, effect_prior, full_net), constants)
-            others = {"baseline": self._draw_from_prior(job, prior, full_net)}
-            sigma = np.sqrt(sample_noise_prior(job.generator, noise, shape)) * outcome.units.sigma
-        else:
-            bins = job.bin(full_net, np.column_stack([X, chances]))
-            coding = bins.pad_on_host(code(z, chances), 1)
-            offset = None if outcome.probit_offset is None else np.float32(outcome.probit_offset)
-            numbers: Any = coding, np.float32(outcome.sd), offset
-            model = Causal(
-                Regression.padded(bins, outcome.target, ones, prior, noise), effect_prior, *numbers
-            )
-            encode = self._encoder(schema, net)
-            done = job.sample(CAUSAL, model, np.arange(len(z)), encode, outcome.of_traces())
-            forests, run, others = done.forests, done.run, done.others
-            sigma = np.empty(run.shape) if outcome.is_binary else run.trace("sigma")
-        if outcome.is_binary:
-            sigma[:] = np.nan
-        of_outcome = *outcome.offset_and_spread, outcome.probit_offset, outcome.classes
-        fields = sigma, *of_outcome, cuts, estimated
-        return self._adopt(CausalPosterior(schema, net, forests, *fields, state=run, others=others))
-
-    def _estimate_propensity(
-        self, job: Job, schema: Schema, net: SplitNet, X: np.ndarray, z: np.ndarray
-    ) -> tuple[Propensity, np.ndarray]:
-        dense = {"sparse": False, "concentration": None, "concentration_decay": 1.0}
-        prior = self._forest_prior(
-            schema, net, PROBIT_REACH, "gaussian", sample_scale=True, **dense
-        )
-        check_stored_trees(SCHEDULE.num_kept * int(self.num_trees))
-        bins = job.bin(net, X)
-        estimated = Propensity.fit(bins, prior, z, job.placement, self.progress)
-        return estimated, estimated.predict(bins, self.device)
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def _family(self, table: Table, y: Any) -> Family:
         check_choice("outcome", self.outcome, ("auto", "continuous", "binary"))
+        normal = as_family(Normal(None, self.sigma_df, self.sigma_quantile))
+        return Bernoulli("probit") if is_binary(read_outcome(y, table), self.outcome) else normal
+
+    def _terms(self, table: Table) -> Any:
         check_count("num_effect_trees", self.num_effect_trees, 1)
-        self._check_storage(int(self.num_trees) + int(self.num_effect_trees))
-        check_noise_settings(self.sigma_df, self.sigma_quantile)
         if self.effect_scale is not None:
             check_number("effect_scale", self.effect_scale, 0, np.inf)
+        return Trees(), Trees(num_trees=self.num_effect_trees, k=None, scale=self.effect_scale)
 
-    def _priors(
-        self, schema: Schema, net: SplitNet, outcome: Outcome
-    ) -> tuple[ForestPrior, ForestPrior]:
-        """Make the baseline's prior and the effect's, which never splits on the propensity."""
-        shares = schema.in_order("proportions", self.proportions, complete=True)
-        shares = None if shares is None else np.append(shares, np.mean(shares))
-        reach, sd = PROBIT_REACH if outcome.is_binary else 1 / 2, outcome.sd
-        spread = outcome.units.spread
-        effect = {
-            "num_trees": self.num_effect_trees,
-            "scale": self.effect_scale / spread if self.effect_scale else USUAL_EFFECT_SCALE * sd,
-            "sample_scale": self.effect_scale is None,
-        }
-        features_only = net.without_cuts([len(schema.features)])
-        return (
-            self._forest_prior(schema, net, reach, "gaussian", proportions=shares),
-            self._forest_prior(schema, features_only, sd, "gaussian", proportions=shares, **effect),
+    def _design(self, family: Family, data: Any, z: np.ndarray, chances: np.ndarray) -> Any:
+        settings = self._terms(data.table), self._tree_settings, self.pool_levels
+        design, data = design_causal(
+            family, data, z, chances, *settings, self._earlier.net or self.cutpoints
         )
+        check_storage(design, self._schedule.num_kept, self._keeps_forests)
+        return design, data
 
-    def _adopt(self, posterior: CausalPosterior) -> Self:
-        self.sigma_, self.classes_ = posterior.sigma.copy(), posterior.classes.copy()
-        return super()._adopt(posterior)
+    def _estimate_propensity(self, table: Table, z: np.ndarray) -> Posterior:
+        names = *PROPENSITY_SETTINGS, "cutpoints", "pool_levels", "device", "shards", "progress"
+        settings = PROPENSITY_RUN | {name: getattr(self, name) for name in names}
+        with warnings.catch_warnings(action="ignore"):  # The table's own have been given already.
+            model = BARTClassifier(link="probit", sparse=False, random_state=0, **settings).fit(
+                table, z
+            )
+        return replace(model.posterior_, state=None, estimator=type(self).__name__)
+
+    def _adopt(self, posterior: Posterior) -> Self:
+        super()._adopt(posterior)
+        self._reading = self._reading._replace(propensity=posterior.propensity)
+        if posterior.classes is None:
+            self.classes_ = np.zeros(0)
+        else:
+            self.sigma_ = np.full(posterior.shape, np.nan)
+        return self
+
+    @property
+    def subject_(self) -> Posterior:
+        """The effect; for a binary outcome, on the probit scale."""
+        return self._arms.effect
+
+    @property
+    def _arms(self) -> Arms:
+        return Arms(self.posterior_)
 
     def predict_propensity(self, X: Any) -> np.ndarray:
         """Give each row's estimated chance of treatment. Near 0 or 1, its effect is a guess."""
-        return self._subjects(X, None, needs_baseline=True).propensity
+        table = read_table(X)
+        return self._chances(table, self.posterior_.read(table), None)
 
-    def _subjects(
-        self, X: Any, propensity: ArrayLike | None, needs_baseline: bool = False
-    ) -> Subjects:
-        posterior, table = self._fitted, read_table(X)
-        matrix = self._read_rows(table)
+    def _chances(self, table: Table, matrix: np.ndarray, propensity: Any) -> np.ndarray:
         if propensity is not None:
-            chances = check_propensity(propensity, table)
-        elif not (needs_baseline or posterior.is_binary):
-            chances = np.zeros(len(matrix))  # The effect's forest never reads it.
-        elif posterior.propensity:
-            chances = posterior.propensity.predict(posterior.net.bin(matrix), self.device)
-        else:
+            return check_propensity(propensity, table)
+        if not (estimated := self.posterior_.propensity):
             raise ValueError("The model was fitted with a propensity. Pass one here too.")
-        return posterior.subjects(matrix, chances)
+        return estimated.mean(estimated.rows(table, matrix=matrix))
+
+    def _treated(self, X: Any, treatment: Any, propensity: Any) -> Rows:
+        posterior, table = self.posterior_, read_table(X)
+        matrix, z = posterior.read(table), check_treatment(treatment, table)
+        chances = self._chances(table, matrix, propensity)
+        return posterior.rows(table, matrix=with_treatment(matrix, z, chances))
+
+    def _subjects(self, X: Any, propensity: Any) -> Rows:
+        """Only an effect on a binary outcome depends on the baseline, and so on the propensity."""
+        if self.posterior_.num_classes or propensity is not None:
+            return self._treated(X, 0, propensity)
+        return self._bare_rows(X)
 
     def effect_draws(self, X: Any, *, propensity: ArrayLike | None = None) -> np.ndarray:
         """Give `(chain, draw, row)` draws of the effect on the mean outcome at each row.
 
         If `fit` was given a `propensity`, effects on a binary outcome need one too.
         """
-        return self._fitted.effect_draws(self._subjects(X, propensity))
+        posterior, rows = self.posterior_, self._subjects(X, propensity)
+        posterior.check_room(1, rows.bins.num_rows)
+        return posterior.by_chain(self._arms.summarise(rows, (posterior.count,), lambda x: x))
 
     def predict_effect(self, X: Any, *, propensity: ArrayLike | None = None) -> np.ndarray:
         """Give the `(row,)` posterior mean of `effect_draws`."""
-        return self._fitted.effect_mean(self._subjects(X, propensity))
+        return self._arms.mean_effect(self._subjects(X, propensity))
 
     def effect_interval(
         self, X: Any, level: float = 0.9, *, propensity: ArrayLike | None = None
     ) -> np.ndarray:
         """Give `(row, 2)` central intervals of `effect_draws`."""
         check_number("level", level, 0, 1)
-        return self._fitted.effect_interval(self._subjects(X, propensity), level)
+        rows, shares = self._subjects(X, propensity), central(level)
+        return self._arms.summarise(rows, (2,), lambda x: draw_quantiles(x, shares)).T
 
     def average_effect(
         self, X: Any, level: float = 0.9, *, propensity: ArrayLike | None = None
@@ -282,17 +267,17 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         subjects, (labels, index) = self._subjects(table, propensity), read_subgroups(table, by)
         return dict(zip(labels, self._averages(subjects, index, level), strict=True))
 
-    def _averages(self, subjects: Subjects, index: np.ndarray, level: float) -> list[Effect]:
+    def _averages(self, subjects: Rows, index: np.ndarray, level: float) -> list[Effect]:
         """Average the effects over the rows with each `index`."""
         check_number("level", level, 0, 1)
         sizes = np.bincount(index)
         num_bytes = 8 * self.sigma_.size * len(sizes) * (len(index) // 1024 + 2)
         check_memory(num_bytes, f"Averaging over {len(sizes):,} subgroups", "Make fewer.")
         shares = sparse.csr_array((1 / sizes[index], (np.arange(len(index)), index)))
-        averages = self._posterior.average_effects(subjects, shares)
-        ends = central_quantiles(averages.reshape(-1, len(sizes)), level).T.tolist()
+        averages = self._arms.average_effects(subjects, shares)
+        ends = draw_quantiles(averages.reshape(-1, len(sizes)), central(level)).T.tolist()
         return [
-            Effect(float(draws.mean()), (low, high), draws, self._posterior.quantity)
+            Effect(float(draws.mean()), (low, high), draws, self._arms.quantity)
             for draws, (low, high) in zip(np.moveaxis(averages, -1, 0), ends, strict=True)
         ]
 
@@ -300,12 +285,7 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         self, X: Any, treatment: ArrayLike, *, propensity: ArrayLike | None = None
     ) -> np.ndarray:
         """Give the `(row,)` posterior mean outcome under `treatment`, by row or one for all."""
-        return self._fitted.outcome_mean(*self._treated(X, treatment, propensity))
-
-    def _treated(self, X: Any, treatment: Any, propensity: Any) -> tuple[Subjects, np.ndarray]:
-        table = read_table(X)
-        subjects = self._subjects(table, propensity, needs_baseline=True)
-        return subjects, check_treatment(treatment, table)
+        return self._arms.to_outcome(self.posterior_.mean(self._treated(X, treatment, propensity)))
 
     def score(
         self,
@@ -320,20 +300,23 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
 
         Two labels count as 0 and 1. This judges the predicted outcomes, and not the effects.
         """
-        posterior, table = self._fitted, read_table(X)
-        is_labels, classes = posterior.has_labels, posterior.classes
-        y = 1.0 * (as_signs(y, table, classes) > 0) if is_labels else check_outcome(y, table)
-        means = posterior.outcome_mean(*self._treated(table, treatment, propensity))
+        table = read_table(X)
+        rows, arms = self._treated(table, treatment, propensity), self._arms
+        y = (
+            arms.posterior.read_outcome(y, table, rows)
+            if arms.has_labels
+            else check_outcome(y, table)
+        )
+        means = arms.to_outcome(arms.posterior.mean(rows))
         return float(r2_score(y, means, sample_weight=check_weights(sample_weight, table)))
 
     def predict_draws(
         self, X: Any, treatment: ArrayLike, *, propensity: ArrayLike | None = None
     ) -> np.ndarray:
         """Give `(chain, draw, row)` draws of what `predict` averages."""
-        return self._fitted.outcome_draws(*self._treated(X, treatment, propensity))
-
-    def _f(self, X: Any) -> np.ndarray:
-        return np.asarray(self.to_jax(draws=True)(self.encode(X)), float)
+        return self._arms.to_outcome(
+            self.posterior_.mean_draws(self._treated(X, treatment, propensity))
+        )
 
     def log_likelihood(
         self,
@@ -344,11 +327,6 @@ class BARTCausal(ForestEstimator[CausalPosterior]):
         propensity: ArrayLike | None = None,
     ) -> np.ndarray:
         """Give the `(chain, draw, row)` log-likelihood of each outcome; arguments as for `fit`."""
-        classes, table = self._fitted.classes, read_table(X)
-        y = as_signs(y, table, classes) if len(classes) else check_outcome(y, table)
-        return self._posterior.log_likelihood(*self._treated(table, treatment, propensity), y)
-
-
-def _add_constants(forests: ForestDraws, constants: np.ndarray) -> ForestDraws:
-    shifts = np.repeat(constants / forests.num_trees, forests.num_trees + forests.num_splits)
-    return replace(forests, value=forests.value + np.float32(shifts))
+        posterior, table = self.posterior_, read_table(X)
+        rows = self._treated(table, treatment, propensity)
+        return posterior.log_densities(rows, posterior.read_outcome(y, table, rows))

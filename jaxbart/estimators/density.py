@@ -4,25 +4,33 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
+from jaxbart.chains.placement import find_device
 from jaxbart.chains.prediction import Predictor
+from jaxbart.density.domain import Domain, cut_box, find_bounds
+from jaxbart.density.integration import Integrator
+from jaxbart.density.posterior import DensityPosterior
+from jaxbart.density.quadrature import Proposal, count_cells
+from jaxbart.density.sampler import DENSITY
+from jaxbart.density.tails import Tails
 from jaxbart.estimators.base import SHARED_PARAMETERS, ForestEstimator
-from jaxbart.estimators.density_posterior import DensityPosterior
-from jaxbart.estimators.domain import Domain, cut_box, find_bounds
-from jaxbart.estimators.integration import Integrator
-from jaxbart.estimators.quadrature import Proposal, count_cells
-from jaxbart.estimators.tails import Tails
+from jaxbart.families.calibration import Predictor as Scale
 from jaxbart.forest.arguments import check_count, check_number
+from jaxbart.forest.bins import Bins
 from jaxbart.forest.splitnet import NUM_CUTS, SplitNet
 from jaxbart.limits import DENSITY_FEATURE_LIMIT, ROW_LIMIT, check_table_size
-from jaxbart.models import density
+from jaxbart.model.forms import POISSON
+from jaxbart.model.loop import Place
 from jaxbart.tables.inputs import check_seed
 from jaxbart.tables.schema import Schema
 from jaxbart.tables.table import read_table
 from jaxbart.tables.weights import Weighting, rows_with_weight, weigh
+from jaxbart.terms.base import Context
+from jaxbart.terms.trees import Trees
 
 REACH = 5.0
 NODES_PER_ROW, LEAST_NODES = 10, 2**14
@@ -61,7 +69,8 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
 
     Examples
     --------
-    >>> import numpy as np
+    >>> import jax
+import numpy as np
     >>> from jaxbart import BARTDensity
     >>> X = np.random.default_rng(0).uniform(0, 0.5, (1000, 1))
     >>> model = BARTDensity(bounds=[(0, 1)], random_state=0).fit(X)
@@ -109,31 +118,51 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         job = self._plan(schema, X, weights, weighted=sample_weight is not None)
         bounds, margins = find_bounds(X, schema, self.bounds)
         net, domain = self._divide_box(X, schema, bounds, weights, num_nodes)
-        prior = self._forest_prior(schema, net, REACH, "log-gamma")
+        context = Context(
+            table,
+            schema,
+            X,
+            job.placement.hosts,
+            Scale(POISSON, reach=REACH),
+            [],
+            self._tree_settings,
+        )
+        prior = Trees().on(Place("trees", "f"), list(range(X.shape[1])), context).prior(net)
         proposal = None
         if count_cells(domain.volumes) > num_nodes:
             proposal = Proposal.create(job.generator, domain.volumes, domain.cells(X), weights)
 
         integrator = Integrator(net, domain, proposal, num_nodes)
         if self.prior_only:
-            forests, run = self._draw_from_prior(job, prior, net), None
+            draws, run = {"trees": {"forest": job.draw_forests(prior, net)}}, None
         else:
             model = integrator.model(job, prior, X, weights)
             units = {"log_likelihood": (weights @ domain.log_flat_density(X), 1)}
-            observed, encode = np.flatnonzero(model.counts), self._encoder(schema, net)
-            done = job.sample(density.DENSITY, model, observed, encode, units, weights.sum())
-            forests, run = done.forests, done.run
+
+            def encode(X: Any) -> tuple[Bins, dict[str, Any]]:
+                return net.encode(schema.to_matrix(read_table(X), type(self).__name__)), {}
+
+            observed = np.flatnonzero(model.counts)
+            done = job.sample(DENSITY, model, net, observed, encode, units, weights.sum())
+            draws, run = done.draws, done.run
 
         log_integrals, error = np.zeros(0), np.nan
-        if len(forests):
-            predictor = Predictor(forests, device=self.device)
+        if draws:
+            predictor = Predictor(draws["trees"]["forest"], device=self.device)
             log_integrals, error = integrator.log_integrals(job.generator, predictor)
             if proposal and run:
                 expected_count = np.exp(np.median(run.trace("log_rate").ravel() + log_integrals))
                 _warn_of_missed_mass(weights.sum(), expected_count, num_nodes)
-        fields = domain, proposal, log_integrals.reshape(self.num_chains, -1), error
-        more: Any = {"state": run, "tails": Tails.create(domain, margins), "weighting": weighting}
-        return self._adopt(DensityPosterior(schema, net, forests, *fields, **more))
+        fields: Any = {
+            "estimator": job.recipe["model"],
+            "schema": schema,
+            "net": net,
+            "draws": draws,
+        }
+        fields |= {"shape": run.shape if run else job.shape, "state": run, "weighting": weighting}
+        fields |= {"domain": domain, "proposal": proposal, "tails": Tails.create(domain, margins)}
+        fields["log_integrals"] = log_integrals.reshape(self.num_chains, -1)
+        return self._adopt(DensityPosterior(**fields, integral_error=error))
 
     def _count_nodes(self, num_rows: int) -> int:
         count = self.num_nodes
@@ -167,36 +196,43 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         self.integral_error_ = posterior.integral_error
         return super()._adopt(posterior)
 
+    def encode(self, X: Any) -> Bins:
+        with jax.default_device(find_device(self.device)):
+            return self.posterior_.net.encode(self._posterior.read(X))
+
+    def to_jax(self, *, draws: bool = False) -> Any:
+        return self.posterior_.to_jax(draws)
+
     def score_samples(self, X: Any) -> np.ndarray:
         """Give the `(row,)` logs of the posterior mean density, which is 0 past a given bound."""
-        return self._fitted.log_mean(self._read_rows(X))
+        return self.posterior_.log_mean(self.posterior_.read(X))
 
     def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Give the weighted sum of `score_samples`. scikit-learn's `KernelDensity` sums too."""
         table = read_table(X)
-        factors = self._fitted.weighting.in_likelihood(sample_weight, table)[1]
+        factors = self.posterior_.weighting.in_likelihood(sample_weight, table)[1]
         return float(weigh(self.score_samples(table), factors).sum())
 
     def predict_draws(self, X: Any) -> np.ndarray:
         """Give `(chain, draw, row)` draws of the density."""
-        logs = self._fitted.log_draws(self._read_rows(X))
+        logs = self.posterior_.log_draws(self.posterior_.read(X))
         return np.exp(logs, out=logs)
 
     def _f(self, X: Any) -> np.ndarray:
-        return self._fitted.log_ratios(self._read_rows(X))
+        return self.posterior_.log_ratios(self.posterior_.read(X))
 
     def log_likelihood(
         self, X: Any, y: None = None, sample_weight: ArrayLike | None = None
     ) -> np.ndarray:
         """Give the `(chain, draw, row)` log density of each row, times its weight."""
-        posterior, table = self._fitted, read_table(X)
+        posterior, table = self.posterior_, read_table(X)
         factors = posterior.weighting.in_likelihood(sample_weight, table)[1]
-        return weigh(posterior.log_draws(self._read_rows(table)), factors)
+        return weigh(posterior.log_draws(self.posterior_.read(table)), factors)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Give a `(row, 2)` band for the density, with probability `level` at each row."""
         check_number("level", level, 0, 1)
-        return self._fitted.interval(self._read_rows(X), level)
+        return self.posterior_.interval(self.posterior_.read(X), level)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
         """Draw `(n_samples, feature)` new rows from the posterior mean density.
@@ -204,9 +240,9 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
         The array holds objects if any feature is not a number.
         """
         check_count("n_samples", n_samples, 1)
-        check_table_size(int(n_samples), self._fitted.domain.missing.size, "The sample")
-        points = self._fitted.sample(check_seed(random_state), int(n_samples))
-        return self._fitted.schema.from_matrix(points)
+        check_table_size(int(n_samples), self.posterior_.domain.missing.size, "The sample")
+        points = self.posterior_.sample(check_seed(random_state), int(n_samples))
+        return self.posterior_.schema.from_matrix(points)
 
 
 def _warn_of_missed_mass(count: float, expected_count: float, num_nodes: int) -> None:

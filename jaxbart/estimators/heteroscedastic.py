@@ -1,32 +1,14 @@
-"""The estimator for regression whose noise depends on the features."""
+"""The preset for regression whose noise depends on the features."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jax import Array
 
-from jaxbart.estimators.jobs import Job
-from jaxbart.estimators.regression_posterior import RegressionPosterior
-from jaxbart.estimators.regressor import BARTRegressor, Problem
+from jaxbart.estimators.regressor import BARTRegressor
 from jaxbart.forest.arguments import check_count, check_number
-from jaxbart.models.heteroscedastic import HETEROSCEDASTIC, Heteroscedastic
-
-
-@dataclass(frozen=True)
-class HeteroscedasticPosterior(RegressionPosterior):
-    """The noise is `sigma * exp(-others["precision"] / 2)`."""
-
-    estimator = "BARTHeteroscedastic"
-
-    def _sds(self, sums: Array, scale: np.ndarray, *extras: np.ndarray) -> np.ndarray:
-        xp = sums.__array_namespace__()
-        return xp.exp(sums[self.sigma.size :] / -2) * super()._sds(sums, scale)
-
-    def noise_draws(self, matrix: np.ndarray) -> np.ndarray:
-        """Give `(chain, draw, row)` draws of the noise's standard deviation."""
-        bins, scale = self.net.bin(matrix), np.array([self.spread * self.weighting.usual_noise])
-        return self._all_draws(bins, 1, lambda sums: self._sds(sums, scale), joint=True)[:, :, 0]
+from jaxbart.tables.table import Table
+from jaxbart.terms import Trees
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -57,32 +39,20 @@ class BARTHeteroscedastic(BARTRegressor):
     num_noise_trees: int = 40
     noise_scale: float | None = None
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def _terms(self, table: Table) -> Any:
         check_count("num_noise_trees", self.num_noise_trees, 1)
-        self._check_storage(int(self.num_trees) + int(self.num_noise_trees))
         if self.noise_scale is not None:
             check_number("noise_scale", self.noise_scale, 1e-6, 20)
-
-    def _sample(self, job: Job, problem: Problem) -> RegressionPosterior:
-        prior = self._forest_prior(
-            problem.schema,
-            problem.net,
-            1.0,
-            "log-gamma",
-            num_trees=self.num_noise_trees,
-            scale=self.noise_scale or 1.0,
-            sample_scale=self.noise_scale is None,
-        )
-        units = {"typical_sigma": (0, problem.units.sigma)}
-        parts = self._draw_parts(
-            job, problem, HETEROSCEDASTIC, lambda x: Heteroscedastic(x, prior), units
-        )
-        if self.prior_only:
-            parts["others"] = {"precision": self._draw_from_prior(job, prior, problem.net)}
-        return HeteroscedasticPosterior(**parts)
+        scale = self.noise_scale and self.noise_scale / 2  # The predictor is the log of the sd.
+        return {
+            "mean": self._trees(),
+            "scale": Trees(num_trees=self.num_noise_trees, k=None, scale=scale),
+        }
 
     def noise_draws(self, X: Any) -> np.ndarray:
         """Give `(chain, draw, row)` draws of the noise's sd, for a row that is given no weight."""
-        posterior: Any = self._fitted
-        return posterior.noise_draws(self._read_rows(X))
+        posterior = self.posterior_
+        return (
+            np.exp(posterior.link_draws(self._bare_rows(X), "scale"))
+            * posterior.weighting.usual_noise
+        )

@@ -1,29 +1,23 @@
-"""The estimator for regression with random intercepts and slopes."""
+"""The preset for random intercepts and slopes."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.metaestimators import available_if
 
-from jaxbart.estimators.calibration import within_groups
-from jaxbart.estimators.jobs import Job
-from jaxbart.estimators.mixed_posterior import MixedPosterior, Terms
-from jaxbart.estimators.regression_posterior import RegressionPosterior, Rows
-from jaxbart.estimators.regressor import BARTRegressor, Problem
-from jaxbart.forest.arguments import check_count
-from jaxbart.limits import check_memory
-from jaxbart.models.mixed import FREEDOM, MIXED, Mixed
-from jaxbart.models.regression import LEAST_SIGMA
-from jaxbart.tables.cells import level_name
-from jaxbart.tables.columns import Labels
-from jaxbart.tables.table import Table, read_table
-
-SLOPE_LIMIT = 8
-MOST_REACH = 5  # The range behind the prior on f, at most, in ranges of y within groups.
-LEAST_FREEDOM = 10  # With fewer spare rows, the variation within groups is too unsure to use.
+from jaxbart.estimators.regressor import BARTRegressor
+from jaxbart.families import (
+    Family,
+    Normal,
+)
+from jaxbart.posterior import effects
+from jaxbart.tables.columns import Column, Labels
+from jaxbart.tables.inputs import read_outcome, to_numbers
+from jaxbart.tables.table import Table
+from jaxbart.terms import Groups
+from jaxbart.terms.base import positions
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,10 +30,14 @@ class BARTMixed(BARTRegressor):
 
     Parameters
     ----------
-    group : str or int
+    group : str or int, or a list of them
         The name or position of the column of `X` that holds the groups. The trees do not see it.
-    slopes : list of str or int
+        With a list, the groupings may be crossed or nested, and the attributes are dicts by column.
+    slopes : list of str or int, or a dict of such lists by group
         Up to 8 columns whose slopes differ by group. The trees see these too.
+    family : str or Family
+        As for `BARTModel`. "auto" is "bernoulli" if `y` holds two labels, or only 0 and 1, and
+        otherwise "normal". The settings `offset` and `sigma...` belong to the normal.
 
     Attributes
     ----------
@@ -62,105 +60,88 @@ class BARTMixed(BARTRegressor):
     (2, 500, 10, 2)
     """
 
-    _spans_hosts = False
+    __metadata_request__fit: ClassVar = dict.fromkeys(["offset", "exposure", "trials"], True)
+    __metadata_request__predict: ClassVar = __metadata_request__fit
+    __metadata_request__score: ClassVar = __metadata_request__fit
 
-    group: str | int | None = None
-    slopes: Sequence[str | int] = ()
+    group: Any = None
+    slopes: Any = ()
+    family: Any = "auto"
 
-    def _grouping(self, table: Table) -> list[int]:
-        names = [self.slopes] if np.isscalar(self.slopes) else list(self.slopes)
-        check_count("The number of slopes", len(names), 0, SLOPE_LIMIT)
-        columns = [
-            table.position("group", self.group),
-            *(table.position("slopes", x) for x in names),
-        ]
-        if len(set(columns)) < len(columns):
-            raise ValueError(f"group={self.group!r} and slopes={self.slopes!r} repeat a column.")
-        return columns
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> Self:
+        """Sample the posterior; arguments as for `BARTModel.fit`."""
+        return self._fit(X, y, sample_weight, offset=offset, exposure=exposure, trials=trials)
 
-    def _sample(self, job: Job, problem: Problem) -> RegressionPosterior:
-        schema, X, (group, *slopes) = problem.schema, problem.X, problem.grouping
-        terms = Terms.create(schema, X, group, slopes)
-        shape = self.num_chains, self.num_draws, 1 + len(slopes), len(schema.features[group].levels)
-        check_memory(
-            8 * math.prod(shape), "The groups' effects", "Lower num_draws, and raise thin."
+    def _family(self, table: Table, y: Any) -> Family:
+        family = self.family
+        if family == "auto":
+            family = "bernoulli" if _is_binary(read_outcome(y, table)) else "normal"
+        normal = super()._family(table, y)
+        if family != "normal" and normal != Normal():
+            raise ValueError(
+                f'offset and the settings of sigma need family="normal", not {family!r}.'
+            )
+        return normal if family == "normal" else family
+
+    def _terms(self, table: Table) -> Any:
+        groups = positions(table, "group", self.group)
+        given = self.slopes if hasattr(self.slopes, "keys") else dict.fromkeys(groups, self.slopes)
+        slopes = {table.position("A key of slopes", key): own for key, own in given.items()}
+        if slopes.keys() - set(groups) or not groups:
+            raise ValueError(f"group={self.group!r} must name a column for each key of slopes.")
+        trees = self._trees(
+            [_by_name(table, j) for j in range(table.num_columns) if j not in groups]
         )
-        groups, design = X[:, group].astype(int), terms.design(schema, X).T
-        scale = max(problem.target.std(), LEAST_SIGMA)
-        problem = _temper(problem, groups, design)
+        return [trees, *(Groups(_by_name(table, j), slopes.get(j, ())) for j in groups)]
 
-        def encode(X: Any) -> tuple[Any, ...]:
-            matrix = schema.to_matrix(read_table(X), type(self).__name__)
-            return problem.net.encode(matrix), terms.design(schema, matrix).T
+    def predict_draws(self, X: Any, **by_row: Any) -> np.ndarray:
+        """Give `(chain, draw, row)` draws. Under the identity link, a new group is typical."""
+        new: Any = "typical" if self.posterior_.family.is_linear else "drawn"
+        return self._posterior.mean_draws(self._rows(X, **by_row), self._by_class, new)
 
-        units = {"group_sd": (0, terms.per_unit(problem.units.spread))}
-        parts = self._draw_parts(
-            job, problem, MIXED, lambda x: Mixed.create(x, groups, design, scale), units, encode
-        )
-        if self.prior_only:
-            effects, factor = _sample_prior(job.generator, shape, scale)
-        else:
-            effects, factor = (parts["state"].traces[name] for name in ("effects", "factor"))
-        return MixedPosterior(**parts, terms=terms, effects=effects, factor=factor)
+    @available_if(lambda self: not self.__sklearn_is_fitted__() or self._posterior.num_classes)
+    def predict_proba(self, X: Any, **by_row: Any) -> np.ndarray:
+        """Give the `(row, class)` posterior mean probabilities, where y has classes."""
+        return self._predict_proba(X, **by_row)
 
-    def _adopt(self, posterior: Any) -> Self:
-        self.groups_ = np.array(posterior.schema.features[posterior.terms.group].levels, object)
-        return super()._adopt(posterior)
+    def _by_group(self, function: Any) -> Any:
+        terms = effects.group_terms(self.posterior_).items()
+        found = {name: function(self._posterior, x) for name, x in terms if not x.is_implied}
+        return found if np.ndim(self.group) else found.popitem()[1]
 
     @property
-    def _mixed(self) -> MixedPosterior:
-        assert isinstance(self._fitted, MixedPosterior)
-        return self._fitted
+    def groups_(self) -> Any:
+        """The levels of the groups."""
+        return self._by_group(effects.group_labels)
 
     @property
-    def group_effects_(self) -> np.ndarray:
+    def group_effects_(self) -> Any:
         """Draws of each group's departure from a typical one."""
-        effects, units = self._mixed.effects, self._mixed.terms.per_unit(self._mixed.spread)
-        return (effects[..., :-1] - effects[..., -1:]).swapaxes(2, 3) * units
+        return self._by_group(effects.group_effects)
 
     @property
-    def group_covariance_(self) -> np.ndarray:
+    def group_covariance_(self) -> Any:
         """Draws of the covariance of those departures."""
-        factor = self._mixed.factor * self._mixed.terms.per_unit(self._mixed.spread)[:, None]
-        return factor @ factor.mT
-
-    def _f(self, X: Any) -> np.ndarray:
-        rows = self._new_rows(X, 0.0)
-        groups, design = rows.extras
-        return self._mixed.draws(rows._replace(extras=(np.full_like(groups, -1), design)))
-
-    def _observe(
-        self, table: Table, rows: Rows, scale: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        schema, group = self._mixed.schema, self._mixed.terms.group
-        column = table.column(schema.locate(table, type(self).__name__)[group])
-        cells, places = column.labels().present()
-        names = Labels.create(None, map(level_name, cells))  # So 1 and " 1" agree.
-        labels = np.append(names.index, np.nan)[places]
-        return self._mixed.observations_in(rows, labels, scale, rng)
+        return self._by_group(effects.group_covariance)
 
 
-def _temper(problem: Problem, groups: np.ndarray, design: np.ndarray) -> Problem:
-    """Keep large differences between groups from widening the priors on the noise and on f."""
-    residuals, freedom = within_groups(groups, design, problem.target, problem.weights)
-    if problem.counts is not None:
-        freedom += round(problem.counts.sum()) - len(groups)
-    if freedom < LEAST_FREEDOM:
-        return problem
-    guess = np.clip(np.sqrt(problem.weights @ residuals**2 / freedom), LEAST_SIGMA, problem.guess)
-    share = np.float32(np.clip(MOST_REACH * np.ptp(residuals), LEAST_SIGMA, 1))
-    prior = replace(problem.prior, scale=jax.device_put(np.asarray(problem.prior.scale) * share))
-    return problem._replace(prior=prior, guess=float(guess))
+def _is_binary(y: Column) -> bool:
+    try:
+        numbers = to_numbers("y", y)
+    except ValueError:
+        return isinstance(y, Labels) and len(y.present()[0]) == 2
+    return bool(np.isin(numbers, (0, 1)).all() and np.ptp(numbers))
 
 
-def _sample_prior(
-    rng: np.random.Generator, shape: tuple[int, ...], scale: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Draw the `effects` and the `factor` of a `MixedPosterior` from the prior."""
-    *draws, size, _ = shape
-    mixing = rng.gamma(1 / 2, scale**2, (*draws, size, 1))
-    root = rng.normal(size=(*draws, size, FREEDOM + size - 1)) / np.sqrt(2 * FREEDOM * mixing)
-    factor = np.linalg.inv(np.linalg.cholesky(root @ root.mT)).mT
-    departures = np.pad(factor @ rng.normal(size=shape), [(0, 0)] * 3 + [(0, 1)])
-    effects = departures + rng.normal(0, scale, (*draws, size, 1))
-    return effects.astype(np.float32), factor.astype(np.float32)
+def _by_name(table: Table, position: int) -> Any:
+    """A table's columns may have numbers for names, and a name wins over a position."""
+    return table.names[position] if table.names else position

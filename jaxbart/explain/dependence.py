@@ -7,9 +7,8 @@ import numpy as np
 
 from jaxbart.chains.boxes import Batch, Terms, unpack
 from jaxbart.explain.results import Curves
-from jaxbart.explain.subject import Subject
+from jaxbart.explain.subject import Subject, worth
 from jaxbart.forest.arguments import check_count
-from jaxbart.forest.bins import Bins
 from jaxbart.tables.columns import read_vector
 from jaxbart.tables.features import Feature
 
@@ -47,23 +46,26 @@ def partial_dependence(
     >>> explain.partial_dependence(model, X, 1, [0.25, 0.75]).mean.round()
     array([4., 6.])
     """
-    subject, matrix = Subject.of(model, of_class), model._read_rows(X)
+    subject = Subject.of(model, of_class)
+    matrix = subject.read(X)
     chosen = [subject.position(x) for x in ([features] if np.isscalar(features) else features)]
     if not 0 < len(set(chosen)) == len(chosen) <= 2:
         raise ValueError(f"features must be one feature or two different ones; got {features!r}.")
     if len(chosen) == 2 and not np.isscalar(grid) and len(grid) != 2:
         raise ValueError("Two features take a pair of grids, or one number of values for both.")
     grids = [grid] * len(chosen) if len(chosen) == 1 or np.isscalar(grid) else grid
-    axes, labels, points = _lay_out(subject, matrix, chosen, grids)
-    rows = subject.posterior.net.bin(matrix)
+    axes, labels, values_of_grid = _lay_out(subject, matrix, chosen, grids)
+    points = subject.posterior.bin(values_of_grid)
+    rows = subject.posterior.bin(matrix)
 
     def terms(batch: Batch) -> Terms:
         box, face = np.arange(len(batch.index)), batch.face_of(chosen)
         return Terms(box, face, 0, batch.shares(rows)[box, batch.whole ^ face])
 
     boxes = subject.boxes(True, points.num_rows)
-    values = subject.score.to_units(boxes.weigh(terms).at(points)[:, 0] + boxes.constants[:, None])
-    fields = subject.estimate(values.reshape(-1, *axes), True)
+    values = boxes.weigh(terms).at(points)[:, 0] + boxes.constants[:, None]
+    values += sum(worth(part, values_of_grid, matrix, chosen) for part in subject.products(True))
+    fields = subject.estimate(subject.score.to_units(values).reshape(-1, *axes), True)
     return Curves(*fields, [subject.names[j] for j in chosen], labels)
 
 
@@ -77,9 +79,11 @@ def individual_curves(
     of_class: Any = None,
 ) -> Curves:
     """Give the `(row, value)` curves that `partial_dependence` averages, and if asked `draws`."""
-    subject, matrix = Subject.of(model, of_class), model._read_rows(X)
+    subject = Subject.of(model, of_class)
+    matrix = subject.read(X)
     chosen = [subject.position(feature)]
-    (size,), labels, points = _lay_out(subject, matrix, chosen, [grid])
+    (size,), labels, values_of_grid = _lay_out(subject, matrix, chosen, [grid])
+    points = subject.posterior.bin(values_of_grid)
 
     def terms(batch: Batch) -> Terms:
         """A box that ignores the feature goes to one more sum, which all values share."""
@@ -89,14 +93,19 @@ def individual_curves(
         return Terms(box, batch.whole ^ face[box], value)
 
     boxes = subject.boxes(draws, len(matrix) * size)
-    sums = boxes.weigh(terms, size + 1).at(subject.posterior.net.bin(matrix))
-    values = subject.score.to_units(sums[:, :-1] + sums[:, -1:] + boxes.constants[:, None, None])
+    sums = boxes.weigh(terms, size + 1).at(subject.posterior.bin(matrix))
+    values = sums[:, :-1] + sums[:, -1:] + boxes.constants[:, None, None]
+    for part in subject.products(draws):
+        for number, point in enumerate(values_of_grid):
+            moved = np.where(np.arange(len(point)) == chosen[0], point, matrix)
+            values[:, number] += worth(part, moved, moved, part.features)
+    values = subject.score.to_units(values)
     return Curves(*subject.estimate(values.mT, draws), [subject.names[chosen[0]]], labels)
 
 
 def _lay_out(
     subject: Subject, matrix: np.ndarray, chosen: list[int], grids: Sequence[Any]
-) -> tuple[list[int], list[np.ndarray], Bins]:
+) -> tuple[list[int], list[np.ndarray], np.ndarray]:
     """Give the sizes of the grids, their values as the user knows them, and all combinations."""
     features = [subject.posterior.schema.features[j] for j in chosen]
     values = list(map(_grid_values, features, matrix.T[chosen], grids))
@@ -108,7 +117,7 @@ def _lay_out(
     labels = [
         x if f.kind == "number" else f.from_floats(x) for f, x in zip(features, values, strict=True)
     ]
-    return sizes, labels, subject.posterior.net.bin(points)
+    return sizes, labels, points
 
 
 def _grid_values(feature: Feature, seen: np.ndarray, grid: Any) -> np.ndarray:

@@ -1,34 +1,46 @@
 """How much each feature, and each pair, matters to a fitted model."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxbart.chains.boxes import Batch, Boxes, Terms, whole_boxes
 from jaxbart.explain.results import Scores
-from jaxbart.explain.subject import Subject, posterior_of
+from jaxbart.explain.subject import (
+    Subject,
+    draws_of,
+    entry_boxes,
+    entry_products,
+    posterior_of,
+    scores_of,
+    worth,
+)
 from jaxbart.forest.arguments import check_count
 from jaxbart.forest.bins import Bins
+from jaxbart.posterior.posterior import Posterior
+from jaxbart.posterior.rows import NEUTRAL, Rows
 from jaxbart.tables.inputs import check_seed
+from jaxbart.tables.table import read_table
 
 PERMUTED_ROWS = 2**11  # At a time, which bounds the draws that are held.
 
 
 def split_shares(model: Any) -> Scores:
     """Give each feature's share of the splits in a draw."""
-    counts = posterior_of(model).split_counts()
+    counts = draws_of(model).split_counts()
     shares = counts / np.maximum(counts.sum(axis=2, keepdims=True), 1)
-    return Scores(shares.mean(axis=(0, 1)), shares, "Share of splits", model._fitted.schema.names)
+    return Scores(shares.mean(axis=(0, 1)), shares, "Share of splits", draws_of(model).schema.names)
 
 
 def inclusion_probabilities(model: Any) -> Scores:
     """Give the share of the draws that split on each feature."""
-    shares = posterior_of(model).inclusion_probabilities()
-    return Scores(shares, None, "Inclusion probability", model._fitted.schema.names)
+    shares = draws_of(model).inclusion_probabilities()
+    return Scores(shares, None, "Inclusion probability", draws_of(model).schema.names)
 
 
 def permutation_importance(
@@ -41,63 +53,110 @@ def permutation_importance(
     model : a fitted estimator
     X : array_like or table, shape (row, feature)
     y : array_like, shape (row,), optional
-        With it, the loss is a regressor's squared error or a classifier's log loss. Without it,
+        With it, the loss is the squared error where the link is the identity, and otherwise the log
+        loss. Without it,
         as for causal effects, it is the squared change in the prediction.
     random_state : int, Generator or RandomState
         The seed of the shuffle.
     **by_row
-        A regressor's `offset`.
+        The `offset`, `exposure` or `trials` that go with `y`.
 
     Returns
     -------
     Scores
     """
-    posterior = posterior_of(model)
-    scores, count, bins = (
-        list(posterior.scores().values()),
-        math.prod(posterior.shape),
-        model._bin(X),
-    )
-    check_count("The number of rows to shuffle", bins.num_rows, 2)
-    quantity, loss = "Mean squared change", None
-    if y is not None:
-        quantity, loss = model._loss(X, y, **by_row)
-    elif by_row:
+    posterior, table = posterior_of(model), read_table(X)
+    if y is None and by_row:
         raise ValueError(f"{', '.join(by_row)} goes with y, which was not given.")
-    signs = np.array([score.unit * score.signs for score in scores])
-    order, totals = (
-        check_seed(random_state).permutation(bins.num_rows),
-        np.zeros((count, len(posterior.net.features))),
-    )
+    if y is not None and posterior.quantity:
+        raise ValueError(f"{posterior.estimator} has no loss to compare y with. Leave y out.")
+    matrix, count, size = posterior.read(table), posterior.count, posterior.calibration.first.size
+    by_row = {name: NEUTRAL[name] for name in posterior.needs} if y is None else by_row
+    rows = posterior.rows(table, matrix=matrix, **by_row)
+    check_count("The number of rows to shuffle", len(matrix), 2)
+    loss = None if y is None else _Loss(posterior, rows, posterior.read_outcome(y, table, rows))
+    weights = np.array([score.unit * score.weights for score in scores_of(posterior).values()])
+    entries = np.eye(size or 1)
+    boxes, parts = entry_boxes(posterior, entries), entry_products(posterior, entries)
+    order = check_seed(random_state).permutation(len(matrix))
+    totals = np.zeros((count, matrix.shape[1]))
 
-    for start in range(0, bins.num_rows, PERMUTED_ROWS):
-        rows = np.arange(start, min(start + PERMUTED_ROWS, bins.num_rows))
-        block, donors = bins.take(rows), bins.take(order[rows])
-        if loss:
-            sums = posterior.predictor.summarise(block, len(posterior.forests), lambda sums: sums)
-            sums = sums.reshape(count, -1, len(rows))
-            before = loss(sums, rows)
-        for feature in range(totals.shape[1]):
+    for start in range(0, len(matrix), PERMUTED_ROWS):
+        index = np.arange(start, min(start + PERMUTED_ROWS, len(matrix)))
+        block, donors = rows.bins.take(index), rows.bins.take(order[index])
+        rise = loss and loss.on(index)
+        for feature in range(matrix.shape[1]):
             is_shuffled = (posterior.net.feature_of_column == feature)[:, None]
-            shuffled = Bins(np.where(is_shuffled, donors.codes, block.codes), len(rows))
-            draws, change = _change(posterior.boxes.on(feature), count, block, shuffled)
-            if loss:
-                totals[draws, feature] += (loss(sums[draws] + change, rows) - before[draws]).sum(1)
-            else:
-                totals[draws, feature] += np.square(signs @ change).mean(axis=1).sum(axis=1)
-    rises = totals.reshape(*posterior.shape, -1) / bins.num_rows
+            shuffled = Bins(np.where(is_shuffled, donors.codes, block.codes), len(index))
+            own = [part for part in parts if feature in part.features]
+            draws, change = _change(boxes.on(feature), count, block, shuffled, bool(own))
+            for part in own:
+                old, new = matrix[index], matrix[index]
+                new[:, feature] = matrix[order[index], feature]
+                change += worth(part, new, new, part.features) - worth(
+                    part, old, old, part.features
+                )
+            if len(draws):
+                found = rise(draws, change) if rise else np.square(weights @ change).mean(axis=1)
+                totals[draws, feature] += found.sum(axis=1)
+    rises = totals.reshape(*posterior.shape, -1) / len(matrix)
+    quantity = loss.name if loss else "Mean squared change"
     return Scores(
         rises.mean(axis=(0, 1)), rises, f"{quantity} on shuffling", posterior.schema.names
     )
 
 
-def _change(boxes: Boxes, count: int, old: Bins, new: Bins) -> tuple[np.ndarray, np.ndarray]:
-    """Find which of `count` draws use the boxes, and give their `(draw, forest, row)` changes."""
+class _Loss(NamedTuple):
+    """The squared error of a mean, or the log loss of any other prediction, against `y`."""
+
+    posterior: Posterior
+    rows: Rows
+    y: np.ndarray
+
+    @property
+    def name(self) -> str:
+        return "Rise in squared error" if self.posterior.is_linear else "Rise in log loss"
+
+    def _of(self, at: dict[str, Any], index: np.ndarray) -> np.ndarray:
+        if self.posterior.is_linear:
+            return (
+                self.posterior.calibration.spread * (self.y[index] - at["mean"].astype(float))
+            ) ** 2
+        return -np.asarray(self.posterior.family.log_density(self.y[..., index], at), float)
+
+    def on(self, index: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """Give the rise in loss as a function of some draws and what `_change` gives of them."""
+        model, name = self.posterior, self.posterior.family.predictors[0]
+        predictor = model.predictor(*model.forests_of(list(model.terms)))
+        sums = np.hstack(predictor.map_blocks(self.rows.bins.take(index), lambda _, sums: sums))
+        at = model.at(list(model.terms), self.rows, sums, index, "typical")
+        before = self._of(at, index)
+
+        def rise(draws: np.ndarray, change: np.ndarray) -> np.ndarray:
+            # A family may compile for each number of draws, so few numbers are used.
+            size = (
+                len(draws)
+                if model.is_linear
+                else min(4 ** math.ceil(math.log(len(draws), 4)), model.count)
+            )
+            padded = np.arange(max(size, len(draws))) % len(draws)
+            some = {k: x[..., draws[padded], :] if np.ndim(x) > 1 else x for k, x in at.items()}
+            some[name] = some[name] + change[padded].swapaxes(0, 1).reshape(some[name].shape)
+            return self._of(some, index)[: len(draws)] - before[draws]
+
+        return rise
+
+
+def _change(
+    boxes: Boxes, count: int, old: Bins, new: Bins, in_all: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find which of `count` draws use the boxes, and give their `(draw, entry, row)` changes."""
     index = np.concatenate([np.zeros(0, int), *(batch.index for batch in boxes.batches)])
-    forests = np.arange(len(boxes.constants)).reshape(count, -1)
-    draws = np.unique(boxes.heights[:, index].indices // forests.shape[1])
-    sums = boxes.only(forests[draws].ravel()).weigh(whole_boxes)
-    return draws, (sums.at(new) - sums.at(old)).reshape(len(draws), forests.shape[1], old.num_rows)
+    entries = np.arange(len(boxes.constants)).reshape(count, -1)
+    draws = np.unique(boxes.heights[:, index].indices // entries.shape[1])
+    draws = np.arange(count) if in_all else draws
+    sums = boxes.only(entries[draws].ravel()).weigh(whole_boxes)
+    return draws, (sums.at(new) - sums.at(old)).reshape(len(draws), entries.shape[1], old.num_rows)
 
 
 def interactions(model: Any, X: Any, num_pairs: int = 10, *, of_class: Any = None) -> Scores:
@@ -105,6 +164,7 @@ def interactions(model: Any, X: Any, num_pairs: int = 10, *, of_class: Any = Non
 
     A pair's strength is the standard deviation, over the rows of `X`, of its partial dependence
     less those of its two features (Friedman and Popescu 2008), in the units of the prediction.
+    Only the forests count, and not slopes by group.
 
     Parameters
     ----------
@@ -120,7 +180,8 @@ def interactions(model: Any, X: Any, num_pairs: int = 10, *, of_class: Any = Non
     Scores
     """
     check_count("num_pairs", num_pairs, 1)
-    subject, bins = Subject.of(model, of_class), model._bin(X)
+    subject = Subject.of(model, of_class)
+    bins = subject.posterior.bin(subject.read(X))
     boxes, size = subject.boxes(True, num_pairs), len(subject.names)
     boxes = replace(boxes, batches=[batch for batch in boxes.batches if batch.whole > 1])
     keys = [_pairs(batch, size)[0].ravel() for batch in boxes.batches]
@@ -128,7 +189,7 @@ def interactions(model: Any, X: Any, num_pairs: int = 10, *, of_class: Any = Non
     in_mean = _strengths(boxes.mean(), pairs, size, bins)[0]
     pairs = np.sort(pairs[np.argsort(-in_mean, stable=True)[:num_pairs]])
     mean, draws, _ = subject.estimate(
-        subject.score.unit * _strengths(boxes, pairs, size, bins), True
+        abs(subject.score.unit) * _strengths(boxes, pairs, size, bins), True
     )
     names = [(subject.names[pair // size], subject.names[pair % size]) for pair in pairs]
     return Scores(mean, draws, f"Interaction in {subject.score.name}", names)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.estimators.posterior import central_quantiles
+from jaxbart.families.mixtures import central, draw_quantiles
 from jaxbart.forest.arguments import check_number
 
 MOST_PRINTED = 20
@@ -25,7 +25,7 @@ class Estimate:
         if self.draws is None:
             raise ValueError("This result has no draws. Where you can, ask for it with draws=True.")
         count = self.draws.shape[0] * self.draws.shape[1]
-        ends = central_quantiles(self.draws.reshape(count, self.mean.size), level)
+        ends = draw_quantiles(self.draws.reshape(count, self.mean.size), central(level))
         return ends.T.reshape(*self.mean.shape, 2)
 
 

@@ -14,6 +14,7 @@ from sklearn.utils import shuffle
 
 from jaxbart.explain.results import Selection
 from jaxbart.explain.shapley import shapley_values
+from jaxbart.explain.subject import posterior_of, scores_of
 from jaxbart.forest.arguments import check_number
 from jaxbart.tables.inputs import check_seed
 from jaxbart.tables.table import read_table
@@ -57,10 +58,13 @@ def select_features(
             order = shuffle(np.arange(table.num_rows), random_state=of_rows)
             rows = table.take(order) if sizes else table
             probe.set_params(random_state=of_chains).fit(rows, y, **by_row)
-            values = (shapley_values(probe, table, of_class=c).mean for c in probe._fitted.scores())
+            values = (
+                shapley_values(probe, table, of_class=c).mean
+                for c in scores_of(posterior_of(probe))
+            )
             sizes.append(np.sqrt(np.mean([np.mean(x**2, axis=0) for x in values], axis=0)))
 
-    names = probe._fitted.schema.names
+    names = probe.posterior_.schema.names
     p_values = np.mean(np.max(sizes, axis=1, keepdims=True) >= sizes[0], axis=0)
     selected = [name for name, p in zip(names, p_values, strict=True) if p <= risk]
     return Selection(sizes[0], None, "Root mean square Shapley value", names, p_values, selected)

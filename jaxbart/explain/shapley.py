@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from jaxbart.chains.boxes import Batch, Terms
 from jaxbart.explain.results import Shapley
-from jaxbart.explain.subject import Subject
+from jaxbart.explain.subject import Subject, worth
 
 
 def shapley_values(
@@ -45,11 +45,13 @@ def shapley_values(
     >>> np.allclose(values.base + values.mean.sum(axis=1), model.predict(X[:5]), atol=1e-4)
     True
     """
-    subject, matrix = Subject.of(model, of_class), model._read_rows(X)
+    subject = Subject.of(model, of_class)
+    matrix = subject.read(X)
     if background is None and len(matrix) == 1:
         raise ValueError("One row cannot be its own background. Pass the training rows as that.")
-    rows = subject.posterior.net.bin(matrix)
-    others = rows if background is None else model._bin(background)
+    rows = subject.posterior.bin(matrix)
+    background = matrix if background is None else subject.read(background)
+    others = rows if background is matrix else subject.posterior.bin(background)
     boxes, shares = subject.boxes(draws, matrix.size), {}
 
     def terms(batch: Batch) -> Terms:
@@ -58,18 +60,27 @@ def shapley_values(
         box, face = np.arange(len(weights))[:, None, None], np.arange(batch.whole + 1)
         return Terms(box, face, batch.features[..., None], weights)
 
-    values = subject.score.unit * boxes.weigh(terms, matrix.shape[1]).at(rows).mT
+    values = boxes.weigh(terms, matrix.shape[1]).at(rows).mT
     heights = boxes.heights.mean(axis=0)
     base = boxes.constants.mean() + sum(
         heights[x.index] @ shares[id(x)][:, -1] for x in boxes.batches
     )
+    for part in subject.products(draws):
+        sets: Any = [], part.features[:1], part.features[1:], part.features
+        none, first, second, both = (worth(part, matrix, background, known) for known in sets)
+        base += none.mean()
+        for feature, alone, other in zip(
+            part.features, (first, second), (second, first), strict=True
+        ):
+            if feature is not None:
+                values[..., feature] += (alone - none + both - other) / 2
 
     ranks = stats.rankdata(matrix, axis=0, nan_policy="omit") - 0.5
     ranks /= np.maximum(np.sum(~np.isnan(matrix), axis=0), 1)
     ranks[
         :, [len(f.levels) > 2 and f.kind == "category" for f in subject.posterior.schema.features]
     ] = np.nan
-    fields = subject.estimate(values, draws)
+    fields = subject.estimate(subject.score.unit * values, draws)
     return Shapley(*fields, subject.names, float(subject.score.to_units(base)), ranks)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbart.explain.subject import posterior_of
+from jaxbart.explain.subject import loadings, posterior_of
 from jaxbart.forest.arguments import check_count
 from jaxbart.tables.features import Feature
 
@@ -45,7 +45,7 @@ class Tree:
 
 
 def tree(model: Any, number: int = 0, *, chain: int = 0, draw: int = 0) -> Tree:
-    """Give one tree of one draw. Under logit, the trees of each class follow those of the last.
+    """Give one tree of one draw of the first forest. The trees of each class follow the last's.
 
     Examples
     --------
@@ -57,14 +57,18 @@ def tree(model: Any, number: int = 0, *, chain: int = 0, draw: int = 0) -> Tree:
     {'0 <= 0.5'}
     """
     posterior = posterior_of(model)
-    (num_chains, num_draws), per_draw = posterior.shape, posterior.forests_per_draw
-    num_trees, score = posterior.kept_forests.num_trees, list(posterior.scores().values())[-1]
+    if not posterior.main_forests:
+        raise ValueError("The first predictor of this model has no trees.")
+    forests, signs = posterior.forest(posterior.main_forests[0]), loadings(posterior)[0]
+    (num_chains, num_draws) = posterior.shape
+    num_trees = forests.num_trees
+    per_draw = signs.shape[1]
     check_count("chain", chain, 0, num_chains - 1)
     check_count("draw", draw, 0, num_draws - 1)
     check_count("number", number, 0, per_draw * num_trees - 1)
     index = (chain * num_draws + draw) * per_draw + number // num_trees
-    forest, net = posterior.forests.take(np.array([index])), posterior.net
-    unit = score.unit * (1 if per_draw > 2 else float(score.signs[number // num_trees]))
+    forest, net = forests.take(np.array([index])), posterior.net
+    unit = float(np.sum(posterior.calibration.first.unit * signs[:, number // num_trees]))
     (_, slots, owners), is_split = forest.places(), forest.is_split
     is_own = owners == number % num_trees
     leaves = zip(slots[is_own & ~is_split], forest.value[is_own[~is_split]].tolist(), strict=True)

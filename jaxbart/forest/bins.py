@@ -48,12 +48,15 @@ class Bins:
         accelerator, and else a CPU. Both sample the same posterior on any device.
     num_shards : int
         Above 1, these are one device's rows inside `shard_map`, and sums go over all devices.
+    local_shards : int
+        How many of those shards one host's rows are cut into.
     """
 
     codes: ByRow
     num_rows: int = field(metadata={"static": True})
     planes: ByRow = None
     num_shards: int = field(default=1, metadata={"static": True})
+    local_shards: int = field(default=1, metadata={"static": True})
 
     @classmethod
     def create(

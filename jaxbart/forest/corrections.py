@@ -62,11 +62,12 @@ def correct_sites(
     likelihood: General,
     leaves: Leaves,
     bins: Bins,
+    most_visits: int = MOST_VISITS,
 ) -> tuple[Point, Array, Array]:
     """Do as `visit_sites`, for a likelihood that two sums per leaf do not describe."""
     num_trees, bounds = len(sites.slot), group_bounds(sites)
     is_curved = likelihood.is_curved(bins)
-    most = min(max(bins.width * bins.num_shards // ROWS_PER_VISIT, 1), MOST_VISITS)
+    most = min(max(bins.width * bins.num_shards // ROWS_PER_VISIT, 1), most_visits)
     size = jnp.where(is_curved, jnp.int32(most), 1) if most > 1 else jnp.int32(1)
     leaf_key, test_key = jax.random.split(leaf_key)
     test_uniforms = to_uniform(jax.random.bits(test_key, (5, num_trees), jnp.uint32))

@@ -1,5 +1,6 @@
 """The prior of a forest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import jax
@@ -189,11 +190,22 @@ class ForestPrior:
         """Which entries of the proportions are not padding."""
         return jnp.arange(len(self.log_proportions)) < self.num_features
 
-    def with_scale_at_most(self, most: float) -> "ForestPrior":
-        """Cut off the prior of a sampled scale at `most`, but not below `scale`. Host code."""
-        high = np.clip(np.log(most / float(self.scale)), 0, STRETCH_LIMIT)
-        bounds = self.stretch_bounds[0], jax.device_put(np.float32(high))
-        return replace(self, stretch_bounds=bounds)
+    def with_max_scale(self, most: float) -> "ForestPrior":
+        """Cut off the prior of a sampled scale at `most`, but not below `scale`. Host code.
+
+        As `scale` nears `most`, the lower end rises too. Data that span many decades need large
+        leaves in a few trees, and the idle leaves of the others would shrink those.
+        """
+        room = np.log(most / float(self.scale))
+        bounds = -np.clip(2 * room, 0.01, STRETCH_LIMIT), np.clip(room, 0, STRETCH_LIMIT)
+        return replace(self, stretch_bounds=jax.device_put(tuple(map(np.float32, bounds))))
+
+    def only_on(self, features: Sequence[int]) -> "ForestPrior":
+        """Take the cuts from all but the numbered `features`. Host code."""
+        is_seen = np.isin(self.feature_of_column, features)
+        num_cuts = np.where(is_seen, self.num_cuts, 0)
+        shares = np.where(is_seen, self.log_column_share, -np.inf)
+        return replace(self, **jax.device_put({"num_cuts": num_cuts, "log_column_share": shares}))
 
     def leaves(self, log_stretch: Array) -> Leaves:
         """Give the prior of a leaf, with `scale` multiplied by `exp(log_stretch)`."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -81,15 +82,23 @@ class RecordedForests:
         return FEW_ROWS if num_rows <= 4 * FEW_ROWS else max(most, FEW_ROWS)
 
     @standard_promotion
-    def at(self, bins: Bins, summary: Callable[[Array], Array] = lambda sums: sums) -> Array:
-        """Give the `(*shape, row)` sums, or the `(..., row)` that `summary` makes of each block."""
+    def at(
+        self, bins: Bins, summary: Callable[..., Array] = lambda sums: sums, *rows: Any
+    ) -> Array:
+        """Give the `(*shape, row)` sums, or the `(..., row)` that `summary` makes of each block.
+
+        `summary` also gets the block's part of the `(..., row)` arrays in `rows`.
+        """
         codes, accelerated = bins.codes[:, : bins.num_rows], bins.accelerated
         size = self.block_rows(codes.shape[1], accelerated)
-        blocks = jnp.pad(codes, [(0, 0), (0, -codes.shape[1] % size)]).reshape(len(codes), -1, size)
 
-        def sum_block(block: Array) -> Array:
-            sums = self.sum_runs(block, accelerated)
-            return summary(sums.reshape(*self.shape, -1, size).sum(axis=-2))
+        def to_blocks(array: Array) -> Array:
+            array = jnp.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, -bins.num_rows % size)])
+            return jnp.moveaxis(array.reshape(*array.shape[:-1], -1, size), -2, 0)
 
-        sums = jnp.moveaxis(lax.map(sum_block, blocks.swapaxes(0, 1)), 0, -2)
+        def sum_block(block: tuple[Any, ...]) -> Array:
+            sums = self.sum_runs(block[0], accelerated)
+            return summary(sums.reshape(*self.shape, -1, size).sum(axis=-2), *block[1:])
+
+        sums = jnp.moveaxis(lax.map(sum_block, jax.tree.map(to_blocks, (codes, *rows))), 0, -2)
         return sums.reshape(*sums.shape[:-2], -1)[..., : codes.shape[1]]

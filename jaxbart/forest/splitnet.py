@@ -6,7 +6,7 @@ values has two, with those lowest and highest; a category has several orders of 
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -160,7 +160,7 @@ class SplitNet:
         )
         return cls(tuple(features))
 
-    def without_cuts(self, features: Sequence[int]) -> "SplitNet":
+    def without_cuts(self, features: Collection[int]) -> "SplitNet":
         """Take the cutpoints from the numbered `features`, so that no tree can split them."""
         bare = FeatureNet.ordered(np.zeros(0), np.zeros(0))
         return SplitNet(tuple(bare if j in features else f for j, f in enumerate(self.features)))

@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import logsumexp, ndtri
@@ -20,10 +21,18 @@ def log_mills(bound: Array) -> Array:
     return jnp.where(bound < FAR, near, _far_log_mills(bound))
 
 
+@jax.custom_jvp
 def log_below(bound: Array) -> Array:
     """Give the log of the mass below `bound`."""
     log_tail = log_mills(jnp.abs(bound)) - bound**2 / 2 - math.log(2 * math.pi) / 2
     return jnp.where(bound < 0, log_tail, jnp.log1p(-jnp.exp(log_tail)))
+
+
+@log_below.defjvp
+def _slope_of_log_below(points: tuple[Array], rises: tuple[Array]) -> tuple[Array, Array]:
+    """The branch that `where` leaves out would make the automatic derivative NaN."""
+    (bound,), value = points, log_below(*points)
+    return value, rises[0] * jnp.exp(-(bound**2) / 2 - math.log(2 * math.pi) / 2 - value)
 
 
 def normal_excess(bound: Array, share: Array) -> Array:

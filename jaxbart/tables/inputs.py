@@ -8,7 +8,7 @@ from jaxbart.forest.arguments import check_count
 from jaxbart.messages import refuse_rows
 from jaxbart.tables.columns import Column, Numbers
 from jaxbart.tables.measures import UnreadableError, measure_all
-from jaxbart.tables.table import Table
+from jaxbart.tables.table import Table, read_table
 
 ROUTING = "A scikit-learn search passes it on after set_config(enable_metadata_routing=True)."
 
@@ -25,6 +25,18 @@ def read_outcome(y: Any, table: Table) -> Column:
 def check_outcome(y: Any, table: Table) -> np.ndarray:
     """Give `y` as one finite float64 per row."""
     return to_numbers("y", read_outcome(y, table))
+
+
+def check_columns(name: str, values: Any, table: Table) -> np.ndarray:
+    """Give a table or a matrix of finite numbers as `(column, row)`."""
+    if np.ndim(values) != 2:
+        raise ValueError(f"{name} must have shape (row, column); got {np.shape(values)}.")
+    own = read_table(values)
+    if own.num_rows != table.num_rows:
+        raise ValueError(f"X has {table.num_rows} rows, but {name} has {own.num_rows}.")
+    if own.indexes:
+        table.check_index(name, own.indexes["X"])
+    return np.array([to_numbers(name, own.column(j)) for j in range(own.num_columns)])
 
 
 def check_vector(name: str, values: Any, table: Table) -> np.ndarray:
@@ -48,18 +60,6 @@ def to_numbers(name: str, column: Column) -> np.ndarray:
             ) from None
     refuse_rows(f"{name} is NaN or infinity", ~np.isfinite(values))
     return values
-
-
-def check_by_row(
-    name: str, values: Any, table: Table, default: float, is_needed: bool
-) -> np.ndarray:
-    """Give an offset or an exposure, which `is_needed` for new rows if the fit had one."""
-    if is_needed and values is None:
-        raise ValueError(
-            f"The model was fitted with an {name}. Pass one here too, or {name}={default:g}. "
-            + ROUTING
-        )
-    return check_vector(name, default if values is None else values, table)
 
 
 def check_seed(random_state: Any) -> np.random.Generator:

@@ -155,10 +155,12 @@ class Schema:
 
 
 class Reading(NamedTuple):
-    """How a fit read its columns and its classes, which chains that go on from it must keep."""
+    """How a fit read and cut its columns, and ordered its classes. Chains that go on keep that."""
 
     schema: Schema | None = None
     classes: np.ndarray | None = None
+    net: Any = None
+    propensity: Any = None
 
 
 def _learn_column(

@@ -49,7 +49,7 @@ class Table:
             if not values.ndim and (values.dtype != object or measure(values.item())):
                 values = np.broadcast_to(values, self.num_rows)
         elif is_pandas_series(values) or is_pandas_dataframe(values):
-            self._check_index(name, values.index)
+            self.check_index(name, values.index)
         shape = getattr(values, "shape", (len(values),))
         if shape not in ((self.num_rows,), (self.num_rows, 1)):
             raise ValueError(f"X has {self.num_rows} rows, but {name} has shape {shape}.")
@@ -57,7 +57,8 @@ class Table:
             column_or_1d(np.zeros((1, 1)), warn=True)  # scikit-learn's own warning.
         return read_vector(name, values)
 
-    def _check_index(self, name: str, index: Any) -> None:
+    def check_index(self, name: str, index: Any) -> None:
+        """Refuse the pandas index of the argument `name` if it is another's in a new order."""
         for other, known in self.indexes.items():
             if _is_reordered(index, known):
                 raise ValueError(

@@ -47,17 +47,17 @@ class Weighting:
             # A count that was worked out from a share may have picked up a rounding error.
             is_whole = np.allclose(weights, weights.round(), rtol=1e-9, atol=0)
             kind = "repeats" if all(hosts.gather(is_whole)) else "survey"
-            if kind == "repeats" and (least := hosts.min(weights.min())) >= MANY_REPEATS:
-                warn(
-                    f"sample_weight holds whole numbers from {least:,.0f} up, and is read as "
-                    'repeats. If these are sampling weights, set weight_type="survey", or '
-                    'the intervals will be far too narrow. If not, set weight_type="repeats".'
-                )
         if kind == "survey":
             # In this unit they add up to Kish's effective sample size, sum(w)**2 / sum(w**2).
             return cls(kind, most * hosts.mean(weights / most, weights / most))
         if kind == "repeats":
             _check_repeats(weights, hosts)
+            if weight_type == "auto" and (least := hosts.min(weights.min())) >= MANY_REPEATS:
+                warn(
+                    f"sample_weight holds whole numbers from {least:,.0f} up, and is read as "
+                    'repeats. If these are sampling weights, set weight_type="survey", or '
+                    'the intervals will be far too narrow. If not, set weight_type="repeats".'
+                )
         return cls(kind, 1.0)
 
     @property

@@ -6,7 +6,7 @@ from scipy import stats
 from jaxbart import SplitNet
 from jaxbart.chains.draws import ForestDraws
 from jaxbart.chains.prediction import Predictor
-from jaxbart.chains.quantiles import central_interval
+from jaxbart.families.mixtures import normal_quantiles
 from jaxbart.forest.packing import pack
 from jaxbart.forest.steps import pool_steps
 from tests import reference as ref
@@ -28,7 +28,7 @@ def test_stored_draws_predict_as_the_heaps_do(num_trees, num_rows, accelerated, 
     forests.append(ref.to_forest([{}] * num_trees, 7, np.ones((256, num_trees)), np.uint16))
     predictor = Predictor(ForestDraws.from_packed(record(forests, 4096)))
 
-    draws, mean = predictor.summarise(bins, 13, lambda draws: draws), predictor.mean(bins)
+    draws, mean = predictor.summarise(bins, (13,), lambda draws, _: draws), predictor.mean(bins)
 
     expected = np.array([ref.sum_of_trees(forest, ref.data_codes(bins)) for forest in forests])
     np.testing.assert_allclose(draws, expected, atol=1e-4)
@@ -82,7 +82,8 @@ def test_interval_ends_leave_the_right_mass_in_each_tail(sigma, tail):
     sigmas, scale = np.float32(sigma * rng.uniform(0.5, 2, 333)), np.float32(rng.uniform(1, 3, 20))
 
     low, high = np.asarray(
-        central_interval(means, np.outer(sigmas, scale), np.float32(tail)), float
+        normal_quantiles(means, np.outer(sigmas, scale), *np.float32([[tail, tail], [1, -1]])),
+        float,
     )
 
     mixture = stats.norm(means, np.outer(sigmas, scale))

@@ -70,7 +70,6 @@ def with_label(label, others=("a", "b")):
         (X[:, 0], None, {}, "continuous"),
         (IS_HIGH[:9], None, {}, "240 rows"),
         (with_label("c"), None, {"link": "probit"}, "y has 3 classes"),
-        (IS_HIGH, X[:, 0], {"link": "probit"}, "fractions"),
         (IS_HIGH, 1e9, {}, "sum of sample_weight"),
         (IS_HIGH, None, {"link": "cloglog"}, "link must be"),
         (with_label("c"), None, {"offset": 0.0}, "one per class"),

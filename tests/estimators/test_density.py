@@ -6,9 +6,9 @@ import pytest
 from scipy import integrate, stats
 
 from jaxbart import BARTDensity, load
-from jaxbart.estimators.domain import Domain
-from jaxbart.estimators.quadrature import Proposal
-from jaxbart.estimators.tails import Tails
+from jaxbart.density.domain import Domain
+from jaxbart.density.quadrature import Proposal
+from jaxbart.density.tails import Tails
 from tests.estimators.test_scikit_learn import SMALL
 from tests.monte_carlo import assert_mean
 
@@ -128,7 +128,7 @@ def test_held_out_rows_have_a_proper_density_past_an_open_end(tmp_path):
     X = np.random.default_rng(0).lognormal(size=(200, 1))
     BARTDensity(bounds=[(0, None)], num_nodes=2000, **SMALL).fit(X).save(tmp_path / "model")
     model = load(tmp_path / "model")
-    start = model._fitted.tails.starts[0, 1]
+    start = model.posterior_.tails.starts[0, 1]
     edges = np.unique([0, *model.split_net_.cutpoints[0], *start * np.geomspace(1, 1e4, 5000)])
 
     masses = np.exp(model.score_samples((edges[1:, None] + edges[:-1, None]) / 2)) * np.diff(edges)

@@ -147,7 +147,8 @@ def test_every_model_lowers_for_cuda_and_exchanges_no_rows(name, monkeypatch):
     program, width = exported.mlir_module(), data.bins.width
 
     assert "callback" not in program
-    assert not re.search(r"stablehlo\.(dot|all_reduce)", program) or name == "mixed"
+    assert "all_reduce" not in program
+    assert all("HIGHEST" in line for line in re.findall(r"stablehlo\.dot.*", program))
     for leaf, spec in zip(jax.tree.leaves(data), jax.tree.leaves(specs_of(data)), strict=True):
         assert leaf.shape[-1:] != (width,) or ROWS in spec
     gathered = re.findall(r"all_gather.*-> tensor<([\dx]+)x\w+>", program)
@@ -165,7 +166,7 @@ def test_an_accelerator_s_summaries_are_a_cpu_s_and_lower_for_cuda(request):
     request.getfixturevalue("accelerated_shape")
 
     np.testing.assert_allclose(summarise(model), expected, atol=1e-4)
-    forests, bins = model._posterior.predictor.recorded, model.encode(X)
+    forests, bins = model.posterior_.predictor("mean.trees").recorded, model.encode(X)
     assert bins.accelerated
     predict = jax.jit(lambda codes: RecordedForests.sum_runs(forests, codes, True))
     assert jax.export.export(predict, platforms=["cuda"])(bins.codes).platforms == ("cuda",)

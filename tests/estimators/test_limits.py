@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxbart import BARTRegressor, limits, load
-from tests.estimators.test_files import ROWS, SAVED
+from tests.files.test_files import ROWS, SAVED
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Most fits share one shape, so that they share one compiled program."""
 
 import pickle
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 from jaxbart import BARTRegressor, programs
 from jaxbart.chains import driver
-from jaxbart.estimators import regressor
+from jaxbart.families import Normal
 from tests.monte_carlo import assert_mean
 
 
@@ -297,7 +298,13 @@ def test_cooling_frees_chains_with_little_noise_and_spares_forks(monkeypatch):
     y = MEAN + 1e-3 * (Y - MEAN)
     cooled = fit(y=y)
     forked = cooled.fork(num_warmup=300, num_draws=1).fit(X, y)
-    monkeypatch.setattr(regressor, "HOT_GUESSES", 0)
+    calibrate = Normal.calibrate
+
+    def without_cooling(*arguments):
+        found = calibrate(*arguments)
+        return replace(found, priors=found.priors | {"hot": 0.0})
+
+    monkeypatch.setattr(Normal, "calibrate", without_cooling)
 
     np.testing.assert_array_equal(
         cooled.fork(num_warmup=300, num_draws=1).fit(X, y).sigma_, forked.sigma_

@@ -241,7 +241,7 @@ def test_a_given_propensity_is_used_and_asked_for():
 @pytest.mark.parametrize("name", ["mixed", "noisy", "negbin", "causal"])
 def test_the_jax_function_gives_the_estimator_s_predictions(name):
     model, rows = fitted(name), NEW[:70].assign(school=np.arange(70))
-    numbers = model._read_rows(rows)
+    numbers = model.posterior_.read(rows)
     arguments = {"exposure": 1} if name == "negbin" else {}
     expected = (model.effect_draws if name == "causal" else model.predict_draws)(rows, **arguments)
 
@@ -287,7 +287,7 @@ COUNTS = DATA["poisson"][0]
         (lambda: BARTMixed().fit(X, Y), "group must give a column.*'school'"),
         (lambda: BARTMixed(group="town").fit(X, Y), "group 'town' is missing"),
         (lambda: BARTMixed(group="age").fit(X, Y), "1200 group"),
-        (lambda: BARTMixed(group="school", slopes="town").fit(X, Y), "'town' has more"),
+        (lambda: BARTMixed(group="school", slopes="town").fit(X, Y), "'town' has a slope"),
         (lambda: BARTMixed(group=3, slopes=[-1]).fit(X, Y), "repeat a column"),
         (lambda: BARTMixed(group=3).fit(X.assign(school=X["school"] + 2.0**60), Y), "too long"),
         (lambda: BARTMixed(group=3, slopes=[0]).fit(X.assign(age=1), Y), "'age' is constant"),

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pytest
 
 from jaxbart import BARTCausal, BARTClassifier, BARTCounts, BARTDensity, BARTMixed, BARTRegressor
-from jaxbart.estimators.causal_inputs import Outcome
 from jaxbart.tables.inputs import check_vector
 from jaxbart.tables.labels import check_labels, find_classes, number_labels
 from jaxbart.tables.schema import Schema
@@ -70,7 +69,8 @@ def test_a_missing_value_is_named_in_every_library(convert):
 def test_a_declared_order_is_kept(grades):
     assert classes_of(grades) == (["low", "high"], [1, 0, 0, 1])
     assert read_subgroups(read_table(X), grades)[0] == ["low", "high"]
-    assert Outcome.read(grades, read_table(X), "auto").values.tolist() == [1, -1, -1, 1]
+    causal = BARTCausal(prior_only=True, num_draws=1).fit(X, grades, [0, 1, 0, 1], propensity=0.5)
+    assert causal.classes_.tolist() == ["low", "high"]
 
 
 def test_groups_keep_a_declared_order_and_numbers_sort_by_size():

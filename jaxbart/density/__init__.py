@@ -1,0 +1,1 @@
+"""What is particular to densities: their box, their integral and their sampler."""

@@ -1,0 +1,1 @@
+"""Save and open models and checkpoints. `docs/files.md` defines the format."""

@@ -1,0 +1,1 @@
+"""The draws of a fit, and what they predict. Host code."""

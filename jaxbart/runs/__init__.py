@@ -1,0 +1,1 @@
+"""Control runs of chains on the host: stages, checkpoints, restarts and the verdict."""
