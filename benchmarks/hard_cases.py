@@ -35,7 +35,7 @@ def fit_jaxbart(case, seed, **settings):
         "coverage": np.mean((low <= truth) & (truth <= high)),
         "warned": any(warning.category is ConvergenceWarning for warning in seen),
         "retried": model.sweeps_[0] > 2000,
-        "total": means.sum() / truth.sum(),
+        "total": means.sum() / truth.sum() if new else np.nan,
     }
 
 

@@ -7,14 +7,23 @@ from collections import Counter
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from problems import make_problem
 
-from jaxbart import ForestPrior, SplitNet
-from jaxbart.estimators.calibration import noise_prior
-from jaxbart.models import regression
+from jaxbart import ForestPrior, SplitNet, init, step
+from jaxbart.forest.variates import log_gamma_variates
 
 PROFILED_SWEEPS = 8  # One of them shifts inner cuts.
+
+
+def regression_step(key, state, prior, bins, y):
+    """Update the forest and the noise variance, whose prior has 3 degrees of freedom."""
+    forest_key, noise_key = jax.random.split(key)
+    trees = step(forest_key, state[0], prior, bins, y, 1 / state[1])[0]
+    squares = bins.sum_rows(bins.pad(y - trees.fit) ** 2) + 3
+    gamma = jnp.exp(log_gamma_variates(noise_key, jnp.float32(len(y) + 3) / 2))
+    return trees, squares / (2 * gamma)
 
 
 def prepare(num_rows, num_chains, max_depth, options=None):
@@ -22,21 +31,22 @@ def prepare(num_rows, num_chains, max_depth, options=None):
     X, y, _, _ = make_problem("friedman", num_rows, 0)
     net = SplitNet.from_data(X[:100_000])
     prior = ForestPrior.create(net, scale=np.ptp(y) / 4, max_depth=max_depth)
-    noise = noise_prior(y.std() / 2, 3, 0.9, False, None)
-    model = regression.Regression.padded(net.encode(X), y - y.mean(), np.ones(len(y)), prior, noise)
-    model, keys = jax.device_put(model), jax.random.split(jax.random.key(0), num_chains)
+    data = prior, net.encode(X), np.float32(y - y.mean())
+    model, keys = jax.device_put(data), jax.random.split(jax.random.key(0), num_chains)
     keys, over_chains = (keys[0], lambda f: f) if num_chains == 1 else (keys, jax.vmap)
 
     def run(count, states, keys, model):
         def sweep(number, states):
-            def step(key, state):
-                return regression.step(jax.random.fold_in(key, number), state, model)
+            def advance(key, state):
+                return regression_step(jax.random.fold_in(key, number), state, *model)
 
-            return over_chains(step)(keys, states)
+            return over_chains(advance)(keys, states)
 
         return jax.lax.fori_loop(0, count, sweep, states)
 
-    states = jax.jit(lambda m: over_chains(lambda key: regression.init(key, m))(keys))(model)
+    states = jax.jit(lambda m: over_chains(lambda key: (init(key, *m[:2]), m[2].var() / 4))(keys))(
+        model
+    )
     program = jax.jit(run, compiler_options=options)
     return lambda count, states: program(count, states, keys, model), states
 
