@@ -48,10 +48,11 @@ def speed(_):
     print(f"Probit {plain:.2f} s, with two crossed groups {groups:.2f} s: {groups / plain:.2f}x")
 
 
-def memory(_):
+def memory(args):
     X, y = crossed(300_000, {"a": 100_000}, np.random.default_rng(0))
+    lengths = {"num_chains": args.chains, "num_warmup": 100, "num_draws": args.draws, "thin": 1}
     terms = [Trees(num_trees=20), Groups("a")]
-    BARTModel(families.Bernoulli("probit"), terms, num_warmup=100, thin=1, **QUIET).fit(X, y)
+    BARTModel(families.Bernoulli("probit"), terms, **lengths, **QUIET).fit(X, y)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
 
 
@@ -134,6 +135,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--chains", type=int, default=2)
+    parser.add_argument("--draws", type=int, default=400)
     parser.add_argument("--file")
     parser.add_argument("--outcome", default="Sale_Price")
     arguments = parser.parse_args()

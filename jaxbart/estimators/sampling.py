@@ -34,7 +34,7 @@ def check_storage(design: Design, num_kept: int, keeps_forests: bool) -> None:
             trees += term.prior(design.net).num_trees * int(np.prod(term.forest_shape))
     check_stored_trees(num_kept * trees * keeps_forests, size)
     check_traces(num_kept, size)
-    check_memory(5 * num_kept * numbers, "The groups' effects", "Lower num_draws, and raise thin.")
+    check_memory(8 * num_kept * numbers, "The groups' effects", "Lower num_draws, and raise thin.")
 
 
 def sample_posterior(
