@@ -69,8 +69,7 @@ class BARTDensity(DensityMixin, ForestEstimator[DensityPosterior]):
 
     Examples
     --------
-    >>> import jax
-import numpy as np
+    >>> import numpy as np
     >>> from jaxbart import BARTDensity
     >>> X = np.random.default_rng(0).uniform(0, 0.5, (1000, 1))
     >>> model = BARTDensity(bounds=[(0, 1)], random_state=0).fit(X)
